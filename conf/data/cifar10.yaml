@@ -1,0 +1,3 @@
+name: cifar10
+flip: true
+shift: 0.0625

@@ -1,0 +1,3 @@
+name: cifar100
+flip: true
+shift: 0.0625

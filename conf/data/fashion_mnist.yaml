@@ -1,0 +1,3 @@
+name: fashion_mnist
+flip: true
+shift: 0

@@ -1,0 +1,3 @@
+name: fashion_subset
+flip: true
+shift: 0

@@ -1,0 +1,4 @@
+# Chosen by data.path=. Mirroring can change a label and shifting can hide a defect, so both are off.
+name: folder
+flip: false
+shift: 0

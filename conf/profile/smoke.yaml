@@ -1,0 +1,7 @@
+# @package _global_
+# Every step of a real search, too briefly for the scores to mean anything.
+search:
+  trials: 6
+recipe:
+  images: 1024
+  batch_size: 64

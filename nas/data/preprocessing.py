@@ -1,0 +1,35 @@
+"""From a picture to a network's input: the same code for training and for exported models."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """The side in pixels, and each channel's mean and deviation on a scale of 0 to 1."""
+
+    size: int
+    mean: Sequence[float]
+    std: Sequence[float]
+
+    @staticmethod
+    def fit(pixels: NDArray[np.uint8]) -> Preprocessing:
+        """Take the statistics from about four million of these images' pixels."""
+        sample = pixels[:: 1 + pixels[..., 0].size // 2**22] / 255
+        mean, std = sample.mean((0, 1, 2)), sample.std((0, 1, 2)).clip(min=1 / 255)
+        return Preprocessing(pixels.shape[1], mean.round(4).tolist(), std.round(4).tolist())
+
+
+def to_pixels(image: Image.Image, size: int, channels: int) -> NDArray[np.uint8]:
+    """The whole picture, upright and stretched to a square, as [row, column, channel]."""
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I;16"):  # converting would clip all but the darkest 256 levels
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    image = image.convert("L" if channels == 1 else "RGB")
+    return np.array(image.resize((size, size), Image.Resampling.BILINEAR)).reshape(size, size, -1)

@@ -1,0 +1,1 @@
+"""Trees as torch modules."""

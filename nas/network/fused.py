@@ -1,0 +1,160 @@
+"""The form in which a network trains: the same function as the plain module, in fewer kernels.
+
+Three exact rewrites apply to every set of parallel branches:
+
+- their opening 1x1 convolutions become one;
+- an average pool moves behind its 1x1, where there are fewer channels;
+- their closing normalizations and ReLUs become one, after the concatenation.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from nas.network.flat import FlatParameters, merge_buffers
+from nas.network.layouts import ChannelsLast, is_smoothing
+from nas.network.plain import Branches, ConvLayer, Network, PoolLayer, Shortcut
+from search_spaces.architecture import Conv
+
+Operation = Callable[[Tensor], Tensor]
+Open = tuple[list[Operation], list[ConvLayer]]
+"""Operations that stop short of the normalization and ReLU of these convolutions."""
+
+
+class Fused:
+    """Trains `network` in place: the two share their weights and running statistics."""
+
+    def __init__(
+        self, network: Network, layout: ChannelsLast, dtype: torch.dtype, momentum: float = 0.1
+    ) -> None:
+        self.parameters = FlatParameters(network, dtype)
+        self._layout = layout
+        self._dtype = dtype
+        self._momentum = momentum
+        blocks = [block for stage in network.stages for block in stage.children()]
+        self._trunk = self._close(self._chain(blocks))
+        self._weight = self.parameters.merge([network.head.weight])
+        self._bias = self.parameters.merge([network.head.bias])
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """Logits in training mode."""
+        self.parameters.refresh()
+        x = _run(self._trunk, self._layout.enter(images.to(self._dtype)))
+        features = self._layout.features(x, self._weight.dtype)
+        return functional.linear(features, self._weight, self._bias)
+
+    def _chain(self, layers: Iterable[nn.Module], start: Open | None = None) -> Open:
+        chain = start or ([], [])
+        for layer in layers:
+            operations, pending = self._layer(layer)
+            chain = self._close(chain) + operations, pending
+        return chain
+
+    def _layer(self, layer: nn.Module) -> Open:
+        match layer:
+            case ConvLayer():
+                return [self._convolution([layer])], [layer]
+            case PoolLayer():
+                return [partial(self._layout.pool, node=layer.node)], []
+            case Branches():
+                return self._branches([list(branch.children()) for branch in layer])
+            case Shortcut():
+                body, scale = self._close(self._chain(layer.body)), layer.scale
+                return [lambda x: torch.add(x, _run(body, x), alpha=scale).relu_()], []
+        raise TypeError(f"no fused form for {type(layer).__name__}")
+
+    def _branches(self, branches: list[list[nn.Module]]) -> Open:
+        openers = [_opener(branch) for branch in branches]
+        shared = [opener for opener in openers if opener is not None]
+        entry = self._convolution(shared) if shared else None
+        widths = [opener.node.channels for opener in shared]
+
+        chains = []
+        for branch, opener in zip(branches, openers, strict=True):
+            if opener is None:
+                chains.append(self._chain(branch))
+            else:
+                at = branch.index(opener)
+                moved, _ = self._chain(branch[:at])
+                pack: list[Operation] = [self._layout.pack] if len(branch) > 1 else []
+                chains.append(self._chain(branch[at + 1 :], (pack + moved, [opener])))
+
+        deferred = all(pending and all(map(_is_standard, pending)) for _, pending in chains)
+        bodies = [chain[0] if deferred else self._close(chain) for chain in chains]
+
+        def run(x: Tensor) -> Tensor:
+            slices = iter(entry(x).split(widths, 1) if entry else ())
+            inputs = [x if opener is None else next(slices) for opener in openers]
+            return cast(Tensor, _Join.apply(self._layout, *map(_run, bodies, inputs)))
+
+        return [run], [layer for _, pending in chains for layer in pending] if deferred else []
+
+    def _convolution(self, layers: Sequence[ConvLayer]) -> Operation:
+        kernel = self.parameters.merge([layer.conv.weight for layer in layers])
+        return partial(self._layout.convolve, kernel=kernel, node=layers[0].node)
+
+    def _close(self, chain: Open) -> list[Operation]:
+        """Add the normalization (or the bias) and the ReLU that are still owed."""
+        operations, pending = chain
+        if not pending:
+            return operations
+        first = pending[0]
+        finish: Operation
+        if first.norm is None:
+            bias = self.parameters.merge([cast(Tensor, first.conv.bias)])
+
+            def finish(x: Tensor) -> Tensor:
+                return (x.movedim(1, -1) + bias.to(x.dtype)).movedim(-1, 1)
+        else:
+            norms = [cast(nn.BatchNorm2d, layer.norm) for layer in pending]
+            finish = partial(
+                functional.batch_norm,
+                running_mean=merge_buffers([cast(Tensor, norm.running_mean) for norm in norms]),
+                running_var=merge_buffers([cast(Tensor, norm.running_var) for norm in norms]),
+                weight=self.parameters.merge([norm.weight for norm in norms]),
+                bias=self.parameters.merge([norm.bias for norm in norms]),
+                training=True,
+                momentum=self._momentum,
+                eps=first.norm.eps,
+            )
+        return [*operations, finish, *([torch.relu_] if first.node.relu else [])]
+
+
+class _Join(torch.autograd.Function):
+    """Concatenation that hands each branch a packed gradient: strided ones miss fast kernels."""
+
+    @staticmethod
+    def forward(context: Any, layout: ChannelsLast, *parts: Tensor) -> Tensor:
+        context.layout, context.widths = layout, [part.shape[1] for part in parts]
+        joined = torch.cat([part.movedim(1, -1) for part in parts], -1)
+        return joined.movedim(-1, 1).detach()  # autograd forbids changing a view in place
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *map(context.layout.pack, gradient.split(context.widths, 1))
+
+
+def _run(operations: Iterable[Operation], x: Tensor) -> Tensor:
+    for operation in operations:
+        x = operation(x)
+    return x
+
+
+def _is_standard(layer: ConvLayer) -> bool:
+    return layer.node.norm and layer.node.relu
+
+
+def _opener(branch: list[nn.Module]) -> ConvLayer | None:
+    """The 1x1 convolution that can be applied straight to the branch's input, if there is one."""
+    match branch:
+        case [PoolLayer(node=pool), ConvLayer() as layer, *_] if is_smoothing(pool):
+            pass
+        case [ConvLayer() as layer, *_]:
+            pass
+        case _:
+            return None
+    return layer if layer.node == Conv(layer.node.channels) else None

@@ -1,0 +1,116 @@
+"""Two orders for activations in memory, and the operations that depend on the order.
+
+In both, channels are dimension 1 and lie last in memory.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from nas.network.plain import pool
+from search_spaces.architecture import Conv, Pool
+from search_spaces.assembly import useful_kernel
+
+
+class ChannelsLast:
+    """[batch, channels, height, width]: what GPU libraries are tuned for."""
+
+    def enter(self, images: Tensor) -> Tensor:
+        return images.contiguous(memory_format=torch.channels_last)
+
+    def convolve(self, x: Tensor, kernel: Tensor, node: Conv) -> Tensor:
+        return functional.conv2d(x, kernel.movedim(-1, 1), None, node.stride, node.padding)
+
+    def pool(self, x: Tensor, node: Pool) -> Tensor:
+        return pool(x, node)
+
+    def pack(self, x: Tensor) -> Tensor:
+        """A slice of channels as a tensor of its own."""
+        return x.contiguous(memory_format=torch.channels_last)
+
+    def features(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        return x.mean((2, 3), dtype=dtype)
+
+
+class BatchInner(ChannelsLast):
+    """[groups, channels, height, width, images of a group]: twice as fast on a CPU.
+
+    oneDNN's inner loop runs along the last spatial dimension, and a row of 2 to 14 cells, most of
+    them at a border, cannot keep it busy. With images as a third dimension, that loop is long
+    and has no borders, and taps that fall on padding are skipped for all images at once.
+    """
+
+    def __init__(self, groups: int) -> None:
+        self.groups = groups
+
+    def enter(self, images: Tensor) -> Tensor:
+        grouped = images.unflatten(0, (self.groups, -1))
+        return grouped.permute(0, 3, 4, 1, 2).contiguous().movedim(-1, 1)
+
+    def convolve(self, x: Tensor, kernel: Tensor, node: Conv) -> Tensor:
+        cells = x.movedim(1, -1)
+        _, height, width, _, _ = cells.shape
+        if node.padded and (useful := useful_kernel(node, height, width)) != node.kernel:
+            for axis, taps in enumerate(useful, start=1):
+                kernel = kernel.narrow(axis, (kernel.shape[axis] - taps) // 2, taps)
+            node = replace(node, kernel=useful)
+        (rows, columns), (above, beside), stride = node.kernel, node.padding, node.stride
+
+        if rows == columns == 1:
+            cells = cells if stride == 1 else cells[:, ::stride, ::stride]
+            return functional.linear(cells, kernel.flatten(1)).movedim(-1, 1)
+
+        if 1 in node.kernel and stride == 1 and node.padded:
+            # A line of taps needs two dimensions only: its own, and all that lie behind it.
+            planes = (cells.flatten(0, 1) if rows == 1 else cells.flatten(2, 3)).movedim(-1, 1)
+            line = kernel.flatten(1, 2).unsqueeze(2).movedim(-1, 1)
+            planes = functional.conv2d(planes, line, padding=(above + beside, 0))
+            return planes.movedim(1, -1).reshape(*cells.shape[:-1], -1).movedim(-1, 1)
+
+        if rows > height:
+            # Left to pad this dimension itself, oneDNN returns garbage for the kernel's gradient.
+            x = functional.pad(cells, (0, 0, 0, 0, 0, 0, above, above)).movedim(-1, 1)
+            above = 0
+        cube = kernel.unsqueeze(3).movedim(-1, 1)
+        return functional.conv3d(x, cube, None, (stride, stride, 1), (above, beside, 0))
+
+    def pool(self, x: Tensor, node: Pool) -> Tensor:
+        # Pooling treats channels and images alike, so together they fill the vector registers.
+        planes = x.movedim(1, -1).flatten(3).movedim(-1, 1)
+        if is_smoothing(node):
+            planes = _Smooth.apply(planes, node)
+        else:
+            planes = pool(planes, node)
+        return planes.movedim(1, -1).unflatten(3, (-1, x.shape[1])).movedim(-1, 1)
+
+    def pack(self, x: Tensor) -> Tensor:
+        return x.contiguous(memory_format=torch.channels_last_3d)
+
+    def features(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        return x.movedim(1, -1).mean((1, 2), dtype=dtype).flatten(0, 1)
+
+
+def is_smoothing(node: Pool) -> bool:
+    """Whether the pool is an average that keeps the grid."""
+    return node.kind == "average" and node.stride == 1 and node.padded and node.kernel % 2 == 1
+
+
+class _Smooth(torch.autograd.Function):
+    """Average pooling whose gradient is again an average, several times faster than torch's."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, node: Pool) -> Tensor:
+        context.node = node
+        return pool(x, node)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        node = context.node
+        counting = Pool("average", node.kernel)
+        if not node.count_padding:
+            share_inside = pool(torch.ones_like(gradient[:1, :1]), counting)
+            gradient = gradient / share_inside
+        return pool(gradient, counting), None

@@ -1,0 +1,108 @@
+"""The tree as an `nn.Module`: one layer for each node, named by its path in the tree."""
+
+from collections import OrderedDict
+
+import torch
+from torch import Tensor, nn
+
+from search_spaces.architecture import Architecture, Chain, Concat, Conv, Node, Pool, Residual
+from search_spaces.cost import Shape, input_shape, measure
+
+
+class Network(nn.Module):
+    """Maps a batch of normalized images to logits."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+        shape = input_shape(architecture)
+        stages: OrderedDict[str, nn.Module] = OrderedDict()
+        for stage in architecture.stages:
+            stages[stage.name] = _chain(stage.blocks, shape, architecture.norm_epsilon)
+            shape = measure(stage.blocks, shape).shape
+        self.stages = nn.Sequential(stages)
+        self.head = nn.Linear(shape.channels, architecture.head.classes)
+
+    def forward_features(self, images: Tensor) -> Tensor:
+        features: Tensor = self.stages(images)
+        return features
+
+    def forward_head(self, features: Tensor) -> Tensor:
+        logits: Tensor = self.head(features.mean((2, 3)))
+        return logits
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.forward_head(self.forward_features(images))
+
+
+def build(architecture: Architecture) -> Network:
+    """A freshly initialized module for the architecture."""
+    return Network(architecture)
+
+
+class ConvLayer(nn.Module):
+    def __init__(self, node: Conv, inputs: int, epsilon: float) -> None:
+        super().__init__()
+        self.node = node
+        self.conv = nn.Conv2d(
+            inputs, node.channels, node.kernel, node.stride, node.padding, bias=not node.norm
+        )
+        self.norm = nn.BatchNorm2d(node.channels, epsilon) if node.norm else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.conv(x)
+        if self.norm is not None:
+            x = self.norm(x)
+        return x.relu_() if self.node.relu else x
+
+
+class PoolLayer(nn.Module):
+    def __init__(self, node: Pool) -> None:
+        super().__init__()
+        self.node = node
+
+    def forward(self, x: Tensor) -> Tensor:
+        return pool(x, self.node)
+
+
+class Branches(nn.ModuleList):
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([branch(x) for branch in self], 1)
+
+
+class Shortcut(nn.Module):
+    def __init__(self, body: nn.Sequential, scale: float) -> None:
+        super().__init__()
+        self.body = body
+        self.scale = scale
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.add(x, self.body(x), alpha=self.scale).relu_()
+
+
+def pool(x: Tensor, node: Pool) -> Tensor:
+    if node.kind == "max":
+        return nn.functional.max_pool2d(x, node.kernel, node.stride, node.padding)
+    return nn.functional.avg_pool2d(
+        x, node.kernel, node.stride, node.padding, count_include_pad=node.count_padding
+    )
+
+
+def _chain(chain: Chain, shape: Shape, epsilon: float) -> nn.Sequential:
+    layers = nn.Sequential()
+    for node in chain:
+        layers.append(_layer(node, shape, epsilon))
+        shape = measure((node,), shape).shape
+    return layers
+
+
+def _layer(node: Node, shape: Shape, epsilon: float) -> nn.Module:
+    match node:
+        case Conv():
+            return ConvLayer(node, shape.channels, epsilon)
+        case Pool():
+            return PoolLayer(node)
+        case Concat():
+            return Branches(_chain(branch, shape, epsilon) for branch in node.branches)
+        case Residual():
+            return Shortcut(_chain(node.body, shape, epsilon), node.scale)

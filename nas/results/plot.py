@@ -1,0 +1,89 @@
+"""`front.png`: the search on the validation split, beside the comparison on the test split."""
+
+from io import BytesIO
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
+
+from nas.results.record import Results
+from nas.results.statistics import seed_mean
+from nas.results.summary import training_length
+from search_spaces.budget import format_amount
+
+_SEARCHED = "#0072b2"
+_COLOURS = {
+    "searched": _SEARCHED,
+    "rescaled": "#009e73",
+    "inception_v3": "#d55e00",
+    "inception_v4": "#cc79a7",
+}
+
+
+def plot_front(results: Results) -> bytes:
+    figure = Figure((11, 4.8), layout="constrained")
+    search, comparison = figure.subplots(1, 2, width_ratios=(3, 2))
+    _plot_search(search, results)
+    _plot_comparison(comparison, results)
+    figure.suptitle(f"{results['space']}: full length is {training_length(results)}")
+    for axes in (search, comparison):
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.grid(axis="y", alpha=0.3)
+        axes.spines[["top", "right"]].set_visible(False)
+    png = BytesIO()
+    figure.savefig(png, format="png", dpi=130)
+    return png.getvalue()
+
+
+def _plot_search(axes: Axes, results: Results) -> None:
+    def points(trials: list[Results]) -> tuple[list[int], list[float]]:
+        return [t["flops"] for t in trials], [t["val_accuracy"] for t in trials]
+
+    trials = {trial["number"]: trial for trial in results["trials"]}
+    for state, label, fill in (
+        ("pruned", "trial, stopped early", "none"),
+        ("complete", "trial, full length", "grey"),
+    ):
+        if chosen := [trial for trial in trials.values() if trial["state"] == state]:
+            axes.scatter(*points(chosen), s=20, facecolors=fill, edgecolors="grey", label=label)
+    front = [trials[number] for number in results["front"]]
+    axes.step(
+        *points(front), "o-", where="post", color=_SEARCHED, label="front (best of many tries)"
+    )
+
+    labelled = set()
+    for row in results["comparison"]:
+        if (name := row["entrant"]) != "searched":
+            _interval(axes, row["flops"], row, "val_accuracy", "" if name in labelled else name)
+            labelled.add(name)
+    axes.axvline(results["budget"]["flops"], color="black", linestyle=":", lw=1, label="budget")
+    axes.set(xscale="log", xlabel="FLOPs (multiply-adds per image)", ylabel="validation accuracy")
+    axes.set_title("Search, on the validation split", fontsize=10)
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5, 7)))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda flops, _: format_amount(flops)))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.legend(fontsize=8, ncols=4, loc="upper center", bbox_to_anchor=(0.5, -0.14), frameon=False)
+
+
+def _plot_comparison(axes: Axes, results: Results) -> None:
+    rows = results["comparison"]
+    for position, row in enumerate(rows):
+        _interval(axes, position, row, "test_accuracy")
+    labels = [f"{row['entrant']}\n{format_amount(row['flops'])}" for row in rows]
+    axes.set_xticks(range(len(rows)), labels, fontsize=8, rotation=90 if len(rows) > 4 else 0)
+    axes.set(xlim=(-0.5, max(len(rows), 1) - 0.5), ylabel="test accuracy")
+    axes.set_title("Retrained, on the test split (95% interval over seeds)", fontsize=10)
+
+
+def _interval(axes: Axes, x: float, row: Results, score: str, label: str = "") -> None:
+    family = row["entrant"].removesuffix("_unchanged")
+    mean = seed_mean(row[score])
+    axes.errorbar(
+        x,
+        mean.value,
+        mean.high - mean.value,
+        fmt="s" if family == row["entrant"] else "D",
+        color=_COLOURS.get(family),
+        capsize=3,
+        label=label,
+    )

@@ -1,0 +1,82 @@
+"""A live line of progress, and the estimate of time behind it."""
+
+import math
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from nas.data.dataset import Dataset
+from nas.training.job import Job, Outcome
+
+_SCORING_COST = 0.3  # of an image, relative to training on it
+_SETUP_IMAGES = 500
+_PRIOR_SECONDS = 10  # how much the first estimate of speed counts against what is measured later
+_LOG_INTERVAL = 20
+
+
+class Progress:
+    """Counts work in training images. Without a terminal it prints a line now and then."""
+
+    def __init__(self, images_per_second: float, dataset: Dataset, workers: int) -> None:
+        self.detail = ""
+        self._val, self._test = (len(dataset.split(name).labels) for name in ("val", "test"))
+        self._workers = workers
+        self._work_done = images_per_second * _PRIOR_SECONDS
+        self._seconds = float(_PRIOR_SECONDS)
+        self._label, self._left, self._later = "", 0.0, 0.0
+        self._finished = 0
+        self._deadline = math.inf
+        self._started = self._advanced = time.monotonic()
+        self._shown = -math.inf
+
+    def work(self, images: int, *, test: bool = False) -> float:
+        """The work of one training, with its set-up and scoring."""
+        return images + _SETUP_IMAGES + _SCORING_COST * (self._val + self._test * test)
+
+    def seconds_for(self, work: float) -> float:
+        return work * self._seconds / self._work_done
+
+    @contextmanager
+    def phase(
+        self, label: str, work: float, later: float, minutes: float | None = None
+    ) -> Iterator[None]:
+        """`later` is the work of the phases after this one."""
+        self._label, self._left, self._later = label, work, later
+        self.detail, self._finished, self._shown = "", 0, -math.inf
+        self._advanced = time.monotonic()
+        self._deadline = self._advanced + 60 * (minutes or math.inf)
+        try:
+            yield
+        finally:
+            if sys.stderr.isatty():
+                print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+    def advance(self, job: Job, outcome: Outcome) -> None:
+        self._work_done += self.work(job.images, test=job.test)
+        self._seconds += outcome.seconds / self._workers
+        self.skip(job)
+
+    def skip(self, job: Job) -> None:
+        self._left = max(0, self._left - self.work(job.images, test=job.test))
+        self._finished += 1
+        self._advanced = time.monotonic()
+
+    def show(self) -> None:
+        now, live = time.monotonic(), sys.stderr.isatty()
+        if not live and now - self._shown < _LOG_INTERVAL:
+            return
+        self._shown = now
+        phase_end = min(self._advanced + self.seconds_for(self._left), self._deadline)
+        left = max(1, phase_end - now) + self.seconds_for(self._later)
+        line = (
+            f"[{format_duration(now - self._started)}] {self._label}: "
+            f"{self.detail or f'{self._finished} done'}, about {format_duration(left)} to go"
+        )
+        print(f"\r{line}\x1b[K" if live else line, end="" if live else "\n", file=sys.stderr)
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

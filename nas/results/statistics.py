@@ -1,0 +1,52 @@
+"""Intervals for accuracies and their differences, and the verdicts that follow from them."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import stdtrit
+
+CONFIDENCE = 0.95
+MATCH_MARGIN = 0.01
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+    @property
+    def verdict(self) -> Literal["better", "worse", "unclear"]:
+        return "better" if self.low > 0 else "worse" if self.high < 0 else "unclear"
+
+    @property
+    def matches(self) -> bool:
+        """Whether a loss of more than one point is ruled out."""
+        return self.low > -MATCH_MARGIN
+
+
+def difference(ours: ArrayLike, theirs: ArrayLike) -> Estimate:
+    """Our accuracy minus theirs, from [seed, image] tables of hits on the same images.
+
+    Welch's interval over seeds says nothing of the luck of the test images, so the variance of
+    the paired difference over images is added as a third term.
+    """
+    first, second = np.asarray(ours, float), np.asarray(theirs, float)
+    per_image = first.mean(0) - second.mean(0)
+    return _estimate(float(per_image.mean()), [first.mean(1), second.mean(1), per_image])
+
+
+def seed_mean(accuracies: Sequence[float]) -> Estimate:
+    return _estimate(float(np.mean(accuracies)), [np.asarray(accuracies)])
+
+
+def _estimate(value: float, samples: Sequence[np.ndarray]) -> Estimate:
+    """A t interval on the summed variances of the samples' means (Welch-Satterthwaite)."""
+    variances = np.array([sample.var(ddof=1) / len(sample) for sample in samples])
+    if not variances.any():
+        return Estimate(value, value, value)
+    freedoms = np.array([len(sample) - 1 for sample in samples])
+    freedom = variances.sum() ** 2 / (variances**2 / freedoms).sum()
+    margin = float(stdtrit(freedom, (1 + CONFIDENCE) / 2) * np.sqrt(variances.sum()))
+    return Estimate(value, value - margin, value + margin)

@@ -1,0 +1,94 @@
+"""Candidates: a shape from the space and a target cost, with the width solved to fit."""
+
+import random
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
+
+from nas.errors import UserError
+from search_spaces import Architecture, Budget, Cost, Space, Task, cost
+from search_spaces.budget import NARROWEST, WIDEST, format_amount
+from search_spaces.ranges import Interval, Range, Value
+from search_spaces.space import Point
+
+TARGET = "flops"
+OCTAVES = 3
+CLOSE_ENOUGH = 0.85
+_ATTEMPTS = 300
+
+
+class Candidates:
+    """Knows which points give a new network within the budget."""
+
+    def __init__(self, space: Space, task: Task, budget: Budget) -> None:
+        self._space, self._task, self._budget = space, task, budget
+        self.cost_range = (budget.flops / 2**OCTAVES, float(budget.flops))
+        self.ranges: dict[str, Range] = space.free | {TARGET: Interval(*self.cost_range, log=True)}
+        self.tried: set[str] = set()
+        """The fingerprints that are no longer new."""
+        self._fit = lru_cache(maxsize=8)(self._fit_uncached)
+
+    def realize(self, point: Point) -> Architecture | None:
+        """The point's network; None if it cannot come close to its target, or is a repeat."""
+        architecture = self._fit(tuple(sorted(point.items())))
+        if architecture is None or architecture.fingerprint in self.tried:
+            return None
+        return architecture
+
+    def in_effect(self, point: Point) -> dict[str, Value]:
+        return self._space.in_effect(point, self._task)
+
+    def draw(self, generator: random.Random, at_most: float | None = None) -> Point | None:
+        """A random new candidate, or None if the space has run out.
+
+        With `at_most`, it is as close to that cost as can be found, and within its octave.
+        """
+        for attempt in range(_ATTEMPTS):
+            point = {name: values.draw(generator) for name, values in self.ranges.items()}
+            urgency = attempt / _ATTEMPTS
+            if at_most is not None:
+                below = 0.5 ** (generator.random() * 0.75 * (attempt % 2) * (urgency > 0.1))
+                point[TARGET] = max(at_most * below, self.cost_range[0])
+            if urgency > 0.1:
+                # Near the edge of what the space can reach, lean more and more on its extremes.
+                extreme = generator.choice(self._extremes)
+                point |= {k: v for k, v in extreme.items() if generator.random() < 1.2 * urgency}
+            if self.realize(point) is not None:
+                return point
+        return None
+
+    def check_reachable(self) -> None:
+        lightest, smallest, heaviest = self._extremes
+        low = self._cost(lightest, NARROWEST).flops
+        high = self._cost(heaviest, WIDEST).flops
+        fewest = self._cost(smallest, NARROWEST).params
+        space = f"at {self._task.size} px this space reaches"
+        reach = f"{space} {format_amount(low)} to {format_amount(high)} FLOPs"
+        if not low <= self._budget.flops <= high:
+            raise UserError(f"budget.flops={self._budget.flops:,} is out of reach: {reach}")
+        if self._budget.params is not None and self._budget.params < fewest:
+            raise UserError(
+                f"budget.params={self._budget.params:,} is out of reach: {reach}, "
+                f"with {format_amount(fewest)} parameters or more"
+            )
+        generator = random.Random(0)
+        if self.draw(generator) is None and self.draw(generator, self._budget.flops) is None:
+            raise UserError(
+                f"no network of {format_amount(self.cost_range[0])} FLOPs or more fits within "
+                f"{self._budget}; raise budget.params or lower budget.flops ({reach})"
+            )
+
+    @cached_property
+    def _extremes(self) -> tuple[Point, Point, Point]:
+        space, task = self._space, self._task
+        return space.cheapest(task), space.cheapest(task, "params"), space.dearest(task)
+
+    def _cost(self, point: Mapping[str, Value], width: float) -> Cost:
+        return cost(self._space.architecture(point, self._task, width))
+
+    def _fit_uncached(self, items: tuple[tuple[str, Value], ...]) -> Architecture | None:
+        point = dict(items)
+        target = min(round(float(point[TARGET])), self._budget.flops)
+        architecture = self._space.fit(point, self._task, Budget(target, self._budget.params))
+        if architecture is None or cost(architecture).flops < CLOSE_ENOUGH * target:
+            return None
+        return architecture

@@ -1,0 +1,1 @@
+"""One training of one network. Knows nothing of the search."""

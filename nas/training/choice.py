@@ -1,0 +1,53 @@
+"""Turning the `device` option into a device that works."""
+
+import re
+
+import numpy as np
+import torch
+
+from nas.data.batches import Resident
+from nas.data.dataset import Images
+from nas.data.preprocessing import Preprocessing
+from nas.errors import UserError
+from nas.network.plain import build
+from nas.training.devices import training_dtype
+from nas.training.job import Job
+from nas.training.recipe import Augmentation, Recipe
+from nas.training.step import Step
+from nas.training.trainer import predict
+from search_spaces import reference
+
+
+def choose_device(name: str, recipe: Recipe) -> str:
+    """`auto` is CUDA, then MPS if a training step works there, then the CPU."""
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
+        raise UserError(f"device={name}: the choices are auto, cpu, cuda, cuda:N and mps")
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if name == "auto":
+        return "cuda" if gpus else "cpu" if _mps_problem(recipe) else "mps"
+    if name.startswith("cuda") and int(name.partition(":")[2] or 0) >= gpus:
+        raise UserError(f"device={name}: torch sees {gpus or 'no'} CUDA devices; try device=auto")
+    if name == "mps" and (problem := _mps_problem(recipe)):
+        raise UserError(f"device=mps: {problem}; try device=cpu")
+    return name
+
+
+def _mps_problem(recipe: Recipe) -> str | None:
+    if not torch.backends.mps.is_available():
+        return "torch sees no MPS device"
+    return step_problem(torch.device("mps"), recipe)
+
+
+def step_problem(device: torch.device, recipe: Recipe) -> str | None:
+    """Why a training step fails on the device, or None if it works."""
+    pixels = np.random.default_rng(0).integers(256, size=(4, 16, 16, 1), dtype=np.uint8)
+    architecture = reference("inception_v4", size=16, channels=1, classes=4, width=0.05)
+    job = Job(architecture, "", Augmentation(flip=True, shift=0.1), recipe, images=1, seed=0)
+    try:
+        images = Resident(Images(pixels, np.arange(4)), Preprocessing(16, [0.5], [0.3]), device)
+        network = build(architecture).to(device)
+        Step(network, job, images, training_dtype(device))()
+        finite = bool(predict(network, images).isfinite().all())
+    except (RuntimeError, TypeError) as error:
+        return f"a training step fails there ({str(error).splitlines()[0]})"
+    return None if finite else "a training step gives NaN there"

@@ -1,0 +1,140 @@
+"""The frozen tree that describes a network, with its JSON form and fingerprint."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any, Literal
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Conv:
+    """A convolution, then batch normalization (a bias without it), then ReLU."""
+
+    channels: int
+    kernel: tuple[int, int] = (1, 1)
+    stride: int = 1
+    padded: bool = True
+    norm: bool = True
+    relu: bool = True
+
+    @property
+    def padding(self) -> tuple[int, int]:
+        return (self.kernel[0] // 2, self.kernel[1] // 2) if self.padded else (0, 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Pool:
+    """Square pooling. `count_padding` says whether an average divides by padded cells too."""
+
+    kind: Literal["max", "average"]
+    kernel: int = 3
+    stride: int = 1
+    padded: bool = True
+    count_padding: bool = True
+
+    @property
+    def padding(self) -> int:
+        return self.kernel // 2 if self.padded else 0
+
+
+@dataclass(frozen=True, slots=True)
+class Concat:
+    """Parallel branches on one input, joined along the channels in this order."""
+
+    branches: tuple[Chain, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Residual:
+    """relu(input + scale * body(input))."""
+
+    body: Chain
+    scale: float
+
+
+Node = Conv | Pool | Concat | Residual
+Chain = tuple[Node, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    """A named run of blocks. The name starts the names of its weights."""
+
+    name: str
+    blocks: Chain
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    """Global average pooling, then a linear classifier."""
+
+    classes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Architecture:
+    """A whole network for square images of `size` pixels and `channels` colours."""
+
+    size: int
+    channels: int
+    stages: tuple[Stage, ...]
+    head: Head
+    norm_epsilon: float = 1e-3
+
+    @property
+    def blocks(self) -> Chain:
+        return tuple(block for stage in self.stages for block in stage.blocks)
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for equal trees, in every process and release."""
+        text = json.dumps(_encode(self), sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **_encode(self)}, indent=1)
+
+    @staticmethod
+    def from_json(text: str | bytes) -> Architecture:
+        document = json.loads(text)
+        if not isinstance(document, dict) or document.get("type") != "Architecture":
+            raise ValueError("this JSON is not an architecture")
+        if (found := document.pop("format", None)) != FORMAT:
+            raise ValueError(f"the architecture has format {found}; this release reads {FORMAT}")
+        architecture: Architecture = _decode(document)
+        return architecture
+
+
+_TYPES = {kind.__name__: kind for kind in (Conv, Pool, Concat, Residual, Stage, Head, Architecture)}
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_encode(item) for item in value]
+    if not is_dataclass(value):
+        return value
+    # Defaults are left out, so a field added later changes no existing fingerprint.
+    return {"type": type(value).__name__} | {
+        field.name: _encode(getattr(value, field.name))
+        for field in fields(value)
+        if getattr(value, field.name) != field.default
+    }
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(_decode(item) for item in value)
+    if not isinstance(value, dict):
+        return value
+    kind = value.get("type")
+    if kind not in _TYPES:
+        raise ValueError(f"unknown node type {kind!r}; the types are {', '.join(_TYPES)}")
+    members = {name: _decode(item) for name, item in value.items() if name != "type"}
+    try:
+        return _TYPES[kind](**members)
+    except TypeError as error:
+        raise ValueError(f"bad {kind} node: {error}") from None

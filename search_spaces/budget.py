@@ -1,0 +1,67 @@
+"""Budgets: reading and writing amounts, and solving a network's width to fit one."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
+
+from search_spaces.architecture import Architecture
+from search_spaces.cost import Cost, cost
+
+# Overall widths, relative to the published network, between which a fit is sought.
+NARROWEST = 1 / 512
+WIDEST = 4.0
+
+_UNITS = {"k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    flops: int
+    params: int | None = None
+
+    def allows(self, price: Cost) -> bool:
+        return price.flops <= self.flops and (self.params is None or price.params <= self.params)
+
+    def __str__(self) -> str:
+        params = "" if self.params is None else f" and {format_amount(self.params)} parameters"
+        return f"{format_amount(self.flops)} FLOPs{params}"
+
+
+def fit_width(at_width: Callable[[float], Architecture], budget: Budget) -> Architecture | None:
+    """The network at the largest width within the budget, or None if no width is."""
+    low, high = NARROWEST, WIDEST
+    best = at_width(low)
+    if not budget.allows(cost(best)):
+        return None
+    # Cost never falls as width grows, so bisection finds the last step within the budget.
+    while high / low > 1.0005:
+        middle = math.sqrt(low * high)
+        architecture = at_width(middle)
+        if budget.allows(cost(architecture)):
+            low, best = middle, architecture
+        else:
+            high = middle
+    return best
+
+
+def parse_amount(value: object) -> int:
+    """`20M`, `0.5G`, `2e7` or `20000000` as a positive whole number."""
+    text = str(value).strip()
+    unit = next((size for name, size in _UNITS.items() if text[-1:].upper() == name.upper()), 1)
+    try:
+        amount = int(Decimal(text if unit == 1 else text[:-1]) * unit)
+    except (InvalidOperation, ValueError, OverflowError):
+        amount = 0
+    if amount < 1:
+        raise ValueError("write a positive amount such as 20M, 0.5G or 2e7")
+    return amount
+
+
+def format_amount(amount: float) -> str:
+    """Three significant digits and a unit: 16.6M."""
+    amount = float(f"{amount:.3g}")
+    for name, size in reversed(_UNITS.items()):
+        if amount >= size:
+            return f"{amount / size:g}{name}"
+    return f"{amount:g}"

@@ -1,0 +1,112 @@
+"""The values a knob may take, as written in a space's YAML, and the limits on them."""
+
+import math
+import random
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, get_args
+
+from search_spaces.knobs import BRANCHES, STEM_STRIDES, Factorization
+
+Value = bool | int | float | str
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """One of a few values. A fixed knob is a choice of one."""
+
+    values: tuple[Value, ...]
+
+    @property
+    def extremes(self) -> tuple[Value, ...]:
+        return self.values
+
+    def draw(self, generator: random.Random) -> Value:
+        return generator.choice(self.values)
+
+
+@dataclass(frozen=True, slots=True)
+class Interval:
+    """Any number from `low` to `high`; `whole` keeps to integers."""
+
+    low: float
+    high: float
+    log: bool = False
+    whole: bool = False
+
+    @property
+    def extremes(self) -> tuple[Value, ...]:
+        return self.low, self.high
+
+    def draw(self, generator: random.Random) -> Value:
+        margin = 0.5 if self.whole else 0.0
+        low, high = self.low - margin, self.high + margin
+        share = generator.random()
+        value = low * (high / low) ** share if self.log else low + (high - low) * share
+        return min(max(round(value) if self.whole else value, self.low), self.high)
+
+
+Range = Choice | Interval
+
+
+class _Limit(NamedTuple):
+    """What one kind of knob accepts. `interval` is None for knobs that only take lists."""
+
+    wanted: str
+    holds: Callable[[Any], bool]
+    interval: type | None = None
+
+
+def _numbers(low: float, high: float) -> _Limit:
+    return _Limit(
+        f"a number from {low:g} to {high:g}",
+        lambda value: type(value) in (int, float) and low <= value <= high,
+        float,
+    )
+
+
+def _one_of(*values: Value) -> _Limit:
+    return _Limit(
+        "one of " + ", ".join(str(value).lower() for value in values),
+        lambda value: type(value) is type(values[0]) and value in values,
+    )
+
+
+_LIMITS = {
+    "stride": _one_of(*STEM_STRIDES),
+    "depth": _Limit("a whole number from 1 to 50", lambda v: type(v) is int and 1 <= v <= 50, int),
+    "factorization": _one_of(*get_args(Factorization)),
+    "n": _one_of(*range(3, 17, 2)),
+    "residual": _one_of(False, True),
+    "scale": _numbers(0.01, 1),
+    "split": _numbers(0.05, 0.95),
+} | dict.fromkeys(("width", "bottleneck", *BRANCHES), _numbers(1 / 16, 16))
+
+
+def parse_range(name: str, written: object) -> Range:
+    """A value fixes the knob, a list gives its choices, and {low, high, log} its interval."""
+    limit = _LIMITS[name.rpartition(".")[2]]
+
+    def checked(value: Any) -> Any:
+        if not limit.holds(value):
+            raise ValueError(f"space.{name} must be {limit.wanted}, not {value!r}")
+        return value
+
+    if not isinstance(written, Mapping):
+        values = written if isinstance(written, list) else [written]
+        if not values:
+            raise ValueError(f"space.{name} is an empty list; give {limit.wanted}")
+        return Choice(tuple(dict.fromkeys(map(checked, values))))
+    if limit.interval is None:
+        raise ValueError(f"space.{name} takes {limit.wanted}, or a list of them, not an interval")
+    log = written.get("log", False)
+    if set(written) - {"log"} != {"low", "high"} or not isinstance(log, bool):
+        raise ValueError(
+            f"space.{name} takes low, high and optionally log (true or false), not {dict(written)}"
+        )
+    low, high = checked(written["low"]), checked(written["high"])
+    if low > high:
+        raise ValueError(f"space.{name} has low={low} above high={high}")
+    if math.isclose(low, high):
+        return Choice((low,))
+    return Interval(low, high, log, whole=limit.interval is int)
