@@ -9,7 +9,7 @@ search: .venv/.installed
 	$(BIN)/python -m nas.search +space=$(SPACE) $(ARGS)
 
 test: .venv/.installed
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -1,7 +1,7 @@
 """The networks that a person gets without a search."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from search_spaces.architecture import Architecture
@@ -11,7 +11,7 @@ from search_spaces.knobs import Knobs, StageKnobs, StemKnobs, Task
 from search_spaces.ranges import Choice
 from search_spaces.space import Space
 
-_DEPTHS = {
+_DEPTHS: dict[str, Callable[[int], int]] = {
     "published depths": lambda depth: depth,
     "half depths": lambda depth: math.ceil(depth / 2),
     "one block a stage": lambda _: 1,

@@ -1,9 +1,10 @@
-# Muon for the convolutions, Adam for the rest.
+# Muon for the convolutions and Adam for the rest, from a nearly linear network.
 optimizer: muon
+start: linear
 batch_size: 128
-learning_rate: 0.04
-adam_rate: 0.01
-momentum: 0.9
-weight_decay: 0.03
-warmup: 0.1
+learning_rate: 0.018
+adam_rate: 0.015
+momentum: 0.7
+weight_decay: 0.2
+warmup: 0.08
 label_smoothing: 0.1

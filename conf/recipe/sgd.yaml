@@ -1,5 +1,6 @@
 # SGD with Nesterov momentum.
 optimizer: sgd
+start: random
 batch_size: 128
 learning_rate: 0.15
 momentum: 0.9

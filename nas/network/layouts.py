@@ -80,10 +80,7 @@ class BatchInner(ChannelsLast):
     def pool(self, x: Tensor, node: Pool) -> Tensor:
         # Pooling treats channels and images alike, so together they fill the vector registers.
         planes = x.movedim(1, -1).flatten(3).movedim(-1, 1)
-        if is_smoothing(node):
-            planes = _Smooth.apply(planes, node)
-        else:
-            planes = pool(planes, node)
+        planes = _Smooth.apply(planes, node) if is_smoothing(node) else pool(planes, node)
         return planes.movedim(1, -1).unflatten(3, (-1, x.shape[1])).movedim(-1, 1)
 
     def pack(self, x: Tensor) -> Tensor:

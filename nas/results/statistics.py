@@ -1,5 +1,6 @@
 """Intervals for accuracies and their differences, and the verdicts that follow from them."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -29,24 +30,27 @@ class Estimate(NamedTuple):
 def difference(ours: ArrayLike, theirs: ArrayLike) -> Estimate:
     """Our accuracy minus theirs, from [seed, image] tables of hits on the same images.
 
-    Welch's interval over seeds says nothing of the luck of the test images, so the variance of
-    the paired difference over images is added as a third term.
+    Welch's interval over seeds says nothing of the luck of the test images, so it is widened, in
+    quadrature, by the interval of the paired difference over images. Pooling the two into one t
+    interval would borrow the images' degrees of freedom, and cover too rarely with three seeds.
     """
     first, second = np.asarray(ours, float), np.asarray(theirs, float)
     per_image = first.mean(0) - second.mean(0)
-    return _estimate(float(per_image.mean()), [first.mean(1), second.mean(1), per_image])
+    value = float(per_image.mean())
+    margin = math.hypot(_margin(first.mean(1), second.mean(1)), _margin(per_image))
+    return Estimate(value, value - margin, value + margin)
 
 
 def seed_mean(accuracies: Sequence[float]) -> Estimate:
-    return _estimate(float(np.mean(accuracies)), [np.asarray(accuracies)])
+    value, margin = float(np.mean(accuracies)), _margin(np.asarray(accuracies))
+    return Estimate(value, value - margin, value + margin)
 
 
-def _estimate(value: float, samples: Sequence[np.ndarray]) -> Estimate:
-    """A t interval on the summed variances of the samples' means (Welch-Satterthwaite)."""
+def _margin(*samples: np.ndarray) -> float:
+    """Half the t interval of a sum or difference of the samples' means (Welch-Satterthwaite)."""
     variances = np.array([sample.var(ddof=1) / len(sample) for sample in samples])
     if not variances.any():
-        return Estimate(value, value, value)
+        return 0.0
     freedoms = np.array([len(sample) - 1 for sample in samples])
     freedom = variances.sum() ** 2 / (variances**2 / freedoms).sum()
-    margin = float(stdtrit(freedom, (1 + CONFIDENCE) / 2) * np.sqrt(variances.sum()))
-    return Estimate(value, value - margin, value + margin)
+    return float(stdtrit(freedom, (1 + CONFIDENCE) / 2) * np.sqrt(variances.sum()))

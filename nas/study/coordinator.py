@@ -97,8 +97,8 @@ def _typical_network(plan: Plan) -> Architecture:
     """The candidate of median depth among a few near the budget."""
     candidates, generator = Candidates(plan.space, plan.dataset.task, plan.budget), random.Random(0)
     points = [candidates.draw(generator, plan.budget.flops) for _ in range(3)]
-    found = [point for point in points if point] or [candidates.draw(random.Random(0))]
-    networks = [network for point in found if point and (network := candidates.realize(point))]
+    points = points if any(points) else [candidates.draw(random.Random(0))]
+    networks = [network for point in points if point and (network := candidates.realize(point))]
     return sorted(networks, key=lambda network: len(network.blocks))[len(networks) // 2]
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 # The published quintic that pushes every singular value toward 1.
 _LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.7750, 2.0315
-ITERATIONS = 4
+ITERATIONS = 3
 
 
 class Muon(torch.optim.Optimizer):

@@ -9,6 +9,7 @@ from annotated_types import Ge, Gt, Lt
 @dataclass(frozen=True)
 class Recipe:
     optimizer: Literal["muon", "sgd"]
+    start: Literal["linear", "random"]
     batch_size: Annotated[int, Ge(2)]
     learning_rate: Annotated[float, Gt(0)]
     momentum: Annotated[float, Gt(0), Lt(1)]

@@ -3,6 +3,8 @@
 Its shapes never change and it reads no value back, so a GPU never waits for Python.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -59,7 +61,7 @@ class Step:
         rate, adam_rate = self._rates
         on_gpu = rate.is_cuda
         if recipe.optimizer == "sgd":
-            groups = [
+            groups: list[dict[str, Any]] = [
                 {"params": [flat.filters], "weight_decay": recipe.weight_decay},
                 {"params": [flat.others]},
             ]

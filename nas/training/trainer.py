@@ -13,6 +13,7 @@ from nas.data.batches import Resident
 from nas.data.dataset import Dataset
 from nas.network.plain import Network, build
 from nas.training.devices import training_dtype
+from nas.training.initialization import start_near_linear
 from nas.training.job import Job, Outcome
 from nas.training.step import Step
 
@@ -59,7 +60,10 @@ class Trainer:
 
     def prepare(self, job: Job) -> tuple[Network, Step]:
         torch.manual_seed(job.seed)
-        network = build(job.architecture).to(self._device)
+        network = build(job.architecture)
+        if job.recipe.start == "linear":
+            start_near_linear(network)
+        network.to(self._device)
         return network, Step(network, job, self._train, self._dtype)
 
     @cached_property

@@ -1,0 +1,88 @@
+"""The real command, installed from a wheel and run from another folder."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+
+import nas
+from nas.data import fashion_subset
+from search_spaces import cost
+
+PROJECT = Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="module")
+def smoke(tmp_path_factory):
+    source, site, elsewhere = map(tmp_path_factory.mktemp, ("source", "site", "elsewhere"))
+    for name in ("nas", "search_spaces", "conf"):
+        shutil.copytree(PROJECT / name, source / name)
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(PROJECT / name, source)
+    install = ["install", "--quiet", "--no-deps", "--no-build-isolation", "--target", site, source]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    assert {path.name for path in site.glob("*[!o]")} == {"nas", "search_spaces"}
+
+    result = subprocess.run(
+        [sys.executable, "-m", "nas.search", "+space=inception_v3", "profile=smoke", "workers=2"],
+        cwd=elsewhere,
+        env=os.environ | {"PYTHONPATH": str(site)},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+    assert (site / "nas/conf/space/inception_v3.yaml").exists()
+    assert [path.name for path in elsewhere.iterdir()] == ["runs"]
+    (run,) = (elsewhere / "runs").iterdir()
+    return run, json.loads((run / "results.json").read_text()), result
+
+
+def test_the_user_sees_plan_progress_front_verdicts_and_files(smoke):
+    run, results, result = smoke
+    assert result.stdout.startswith("Plan: fashion_subset")
+    assert "to go" in result.stderr
+    assert "Warning" not in result.stderr
+    for verdict in results["verdicts"]:
+        lines = result.stdout.splitlines()
+        (line,) = [line for line in lines if line.startswith(f"  {verdict['against']} ")]
+        assert verdict["verdict"] in line
+    assert len(results["verdicts"]) == 3
+    assert str(Path("runs", run.name, "export", "best")) in result.stdout
+    assert Image.open(run / "front.png").format == "PNG"
+
+
+def test_the_export_is_the_model_that_was_scored(smoke):
+    run, results, _ = smoke
+    model = nas.load(run / "export/best")
+    assert not model.training
+    assert model.classes == list(fashion_subset.CLASSES)
+    pixels, labels = fashion_subset.read("test")
+    batch = torch.stack([model.preprocess(Image.fromarray(image[..., 0])) for image in pixels])
+    with torch.no_grad():
+        accuracy = (model(batch).argmax(1).numpy() == labels).mean()
+    assert accuracy > 0.4
+    assert accuracy == pytest.approx(results["exports"]["best"]["test_accuracy"], abs=1.1 / 2500)
+
+
+def test_every_front_member_is_exported(smoke):
+    run, results, _ = smoke
+    for number in results["front"]:
+        architecture = nas.load(run / f"export/trial_{number}").architecture
+        assert architecture.fingerprint == results["trials"][number]["fingerprint"]
+        assert cost(architecture).flops == results["trials"][number]["flops"]
+
+
+def test_bad_exports_are_named(smoke, tmp_path):
+    run, _, _ = smoke
+    with pytest.raises(FileNotFoundError, match="exports are in RUN/export"):
+        nas.load(run)
+    shutil.copytree(run / "export/best", tmp_path / "cut")
+    os.truncate(tmp_path / "cut/model.safetensors", 1000)
+    with pytest.raises(ValueError, match="cannot load the export"):
+        nas.load(tmp_path / "cut")

@@ -1,0 +1,84 @@
+"""The training form of a network against the plain module."""
+
+import copy
+import itertools
+
+import pytest
+import torch
+from helpers import architectures, randomize_norms
+from hypothesis import given, settings, strategies
+from torch.nn import functional
+
+import nas
+from nas.network.fused import Fused
+from nas.network.layouts import BatchInner, ChannelsLast
+from nas.training.devices import training_dtype
+from search_spaces import Conv, reference
+from search_spaces.cost import input_shape
+
+LAYOUTS = [ChannelsLast(), BatchInner(1), BatchInner(2)]
+
+
+def check_equal(architecture, layout):
+    torch.manual_seed(0)
+    plain = nas.build(architecture).double()
+    randomize_norms(plain)
+    shared = copy.deepcopy(plain)
+    fused = Fused(shared, layout, torch.float64)
+    images = torch.randn(6, *input_shape(architecture), dtype=torch.float64)
+    labels = torch.arange(6) % 2
+
+    expected, logits = plain(images), fused(images)
+    torch.testing.assert_close(logits, expected)
+    functional.cross_entropy(expected, labels).backward()
+    fused.parameters.backward(functional.cross_entropy(logits, labels))
+
+    # A step of gradient descent shows the gradients, and that the module sees every update.
+    torch.optim.SGD(plain.parameters(), 1).step()
+    torch.optim.SGD([fused.parameters.filters, fused.parameters.others], 1).step()
+    for name, value in plain.state_dict().items():
+        if value.is_floating_point():
+            torch.testing.assert_close(shared.state_dict()[name], value, rtol=1e-6, atol=1e-6)
+
+
+@settings(max_examples=25)
+@given(architectures(), strategies.sampled_from(LAYOUTS))
+def test_outputs_gradients_and_statistics_are_exact(architecture, layout):
+    check_equal(architecture, layout)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS[:2])
+@pytest.mark.parametrize(("name", "size"), [("inception_v3", 75), ("inception_v4", 91)])
+def test_unpadded_networks_are_exact(name, size, layout):
+    check_equal(reference(name, size=size, classes=2, width=0.05), layout)
+
+
+def test_sibling_convolutions_run_as_one():
+    network = nas.build(reference("inception_v3", size=32, width=0.05))
+    fused = Fused(network, ChannelsLast(), torch.float32)
+    with torch.profiler.profile() as profile:
+        fused(torch.randn(2, 3, 32, 32))
+    convolutions = sum(event.name == "aten::conv2d" for event in profile.events())
+    assert convolutions == 94 - 9 * 3 - 1  # four become one in nine modules, two in a reduction
+
+
+@pytest.mark.parametrize(
+    "dtype", dict.fromkeys([torch.float32, training_dtype(torch.device("cpu"))]), ids=str
+)
+def test_the_cpus_own_kernels_are_right_on_tiny_grids(dtype):
+    """The tests above run in fp64, which bypasses oneDNN and its bugs."""
+    torch.manual_seed(0)
+    kernels = [((k, k), 1) for k in (1, 3, 5)] + [((3, 3), 2)]
+    kernels += [(shape, 1) for n in (3, 7) for shape in ((1, n), (n, 1))]
+    for grid, (kernel, stride), groups in itertools.product((1, 2, 3, 4, 7), kernels, (1, 2)):
+        layout, node = BatchInner(groups), Conv(40, kernel, stride)
+        x = torch.randn(32, 24, grid, grid).to(dtype).requires_grad_()
+        weight = torch.randn(40, *kernel, 24).to(dtype).requires_grad_()
+        exact = ChannelsLast().convolve(x.double(), weight.double(), node)
+        upstream = torch.randn_like(exact).to(dtype)
+        wanted = layout.enter(exact), *torch.autograd.grad(exact, (x, weight), upstream.double())
+        for _ in range(2):  # the second call meets memory that the first left dirty
+            y = layout.convolve(layout.enter(x), weight, node)
+            found = y, *torch.autograd.grad(y, (x, weight), layout.enter(upstream))
+            for ours, theirs in zip(found, wanted, strict=True):
+                assert (ours - theirs).abs().max() <= 0.02 * theirs.abs().max(), (grid, node)

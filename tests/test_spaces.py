@@ -1,0 +1,128 @@
+import random
+from dataclasses import asdict
+
+import pytest
+from helpers import FAMILIES, SPACES, space_for
+from hypothesis import given, settings, strategies
+
+from nas.errors import UserError
+from nas.study.candidates import Candidates
+from search_spaces import Budget, Task, cost, reference
+from search_spaces.assembly import published_knobs
+from search_spaces.baselines import rescalings
+from search_spaces.budget import format_amount, parse_amount
+from search_spaces.cost import input_shape, measure
+from search_spaces.ranges import Choice
+
+CIFAR, IMAGENET = Task(32, 3, 10), Task(299, 3, 1000)
+
+
+def published_point(name):
+    splits = {"inception_v3": (480 / 768, 512 / 1280), "inception_v4": (640 / 1024, 512 / 1536)}
+    point = {
+        f"{part}.{knob}": value
+        for part, knobs in published_knobs(SPACES[name].family, 299).items()
+        for knob, value in asdict(knobs).items()
+    }
+    point["reduction_a.split"], point["reduction_b.split"] = splits[name]
+    return point
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_the_published_network_is_a_point_of_its_space(name):
+    space, point = space_for(f"space={name}"), published_point(name)
+    assert set(point) == set(space.ranges)
+    for knob, values in space.ranges.items():
+        if isinstance(values, Choice):
+            assert point[knob] in values.values
+        else:
+            assert values.low <= point[knob] <= values.high
+    assert space.architecture(point, IMAGENET) == reference(name)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_knob_changes_the_network_exactly_when_it_is_in_effect(name):
+    space, generator = SPACES[name], random.Random(0)
+    for _ in range(4):
+        point = space.draw(generator)
+        for knob, values in space.free.items():
+            networks = {space.architecture(point | {knob: v}, IMAGENET) for v in values.extremes}
+            wanted = len(values.extremes) if knob in space.in_effect(point, IMAGENET) else 1
+            assert len(networks) == wanted, knob
+
+
+def test_taps_that_cannot_reach_the_grid_make_no_new_network():
+    space, point = SPACES["inception_v3"], published_point("inception_v3") | {"stem.stride": 4}
+    assert len({space.architecture(point | {"stage_c.n": n}, CIFAR) for n in (3, 5, 7)}) == 1
+    assert len({space.architecture(point | {"stage_b.n": n}, CIFAR) for n in (3, 5, 7)}) == 3
+
+
+@pytest.mark.parametrize("split", [0.25, 0.5, 0.7])
+def test_split_is_the_share_of_convolved_channels(split):
+    point = published_point("inception_v3") | {"reduction_a.split": split}
+    architecture = SPACES["inception_v3"].architecture(point, IMAGENET)
+    before, after = (
+        measure(sum((s.blocks for s in architecture.stages[:n]), ()), input_shape(architecture))
+        for n in (2, 3)
+    )
+    assert 1 - before.shape.channels / after.shape.channels == pytest.approx(split, abs=0.02)
+
+
+@settings(max_examples=25)
+@given(strategies.integers(0, 10**6))
+def test_fit_gives_the_widest_network_within_the_budget(seed):
+    generator = random.Random(seed)
+    space = SPACES[generator.choice(FAMILIES)]
+    point = space.draw(generator)
+    budget = Budget(generator.randint(10**6, 10**8), generator.choice([None, 300_000]))
+    prices = [cost(space.architecture(point, CIFAR, 0.003 * 1.2**step)) for step in range(38)]
+    allowed = [price.flops for price in prices if budget.allows(price)]
+    fitted = space.fit(point, CIFAR, budget)
+    assert (fitted is not None) == bool(allowed)
+    if fitted:
+        assert budget.allows(cost(fitted))
+        assert cost(fitted).flops >= max(allowed)
+
+
+def test_rescalings_cross_three_depths_with_the_strides():
+    found = {
+        (knobs["stem"].stride, *(knobs[f"stage_{s}"].depth for s in "abc"))
+        for _, knobs in rescalings(space_for("space=inception_v4"), CIFAR)
+    }
+    assert found == {(s, *d) for s in (2, 4, 8) for d in ((4, 7, 3), (2, 4, 2), (1, 1, 1))}
+
+
+@pytest.mark.parametrize("text", ["20M", "20m", "0.02G", "2e7", 2e7, 20_000_000, "20000k", "20 M"])
+def test_amounts_parse(text):
+    assert parse_amount(text) == 20_000_000
+
+
+@pytest.mark.parametrize("text", ["", "M", "-5M", "0", "nan", "inf", "20MB", "1,5M", None, True])
+def test_bad_amounts_are_refused(text):
+    with pytest.raises(ValueError, match="such as 20M"):
+        parse_amount(text)
+
+
+def test_amounts_print_briefly():
+    assert list(map(format_amount, (950, 999_900, 16_640_000))) == ["950", "1M", "16.6M"]
+
+
+@pytest.mark.parametrize(
+    ("budget", "message"),
+    [
+        (Budget(1000), r"budget.flops=1,000 is out of reach.* \d+k to [\d.]+[GT] FLOPs"),
+        (Budget(10**15), "budget.flops=.* is out of reach"),
+        (Budget(10**7, 100), r"budget.params=100 is out of reach.*k parameters or more"),
+        (Budget(10**10, 30_000), "raise budget.params or lower budget.flops"),
+    ],
+)
+def test_unreachable_budgets_are_refused_with_the_range(budget, message):
+    with pytest.raises(UserError, match=message):
+        Candidates(space_for(), CIFAR, budget).check_reachable()
+
+
+@pytest.mark.parametrize("budget", [Budget(500_000), Budget(10**7, 25_000)])
+def test_budgets_near_the_edge_still_find_networks(budget):
+    candidates = Candidates(space_for(), CIFAR, budget)
+    candidates.check_reachable()
+    assert budget.allows(cost(candidates.realize(candidates.draw(random.Random(0)))))
