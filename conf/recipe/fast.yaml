@@ -2,9 +2,9 @@
 optimizer: muon
 start: linear
 batch_size: 128
-learning_rate: 0.018
+learning_rate: 0.015
 adam_rate: 0.015
-momentum: 0.7
-weight_decay: 0.2
+momentum: 0.75
+weight_decay: 0.08
 warmup: 0.08
 label_smoothing: 0.1

@@ -52,7 +52,7 @@ class Entrant:
 
     @property
     def hits(self) -> list[list[bool]]:
-        return [[hit == "1" for hit in outcome.test_hits] for _, outcome in self.trainings]
+        return [outcome.hits for _, outcome in self.trainings]
 
 
 def trial_records(study: Study) -> list[TrialRecord]:

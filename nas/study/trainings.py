@@ -18,7 +18,7 @@ class Workers(Protocol):
 
 
 class Trainings:
-    def __init__(self, store: Store, workers: Workers, progress: Progress) -> None:
+    def __init__(self, store: Store, workers: Workers, progress: Progress | None = None) -> None:
         self._store, self._workers, self._progress = store, workers, progress
         self._running: dict[Future[tuple[Outcome, bytes | None]], Job] = {}
         self._ready: deque[tuple[Job, Outcome]] = deque()
@@ -33,7 +33,8 @@ class Trainings:
 
     def start(self, job: Job) -> None:
         if (outcome := self._store.get(job)) is not None:
-            self._progress.skip(job)
+            if self._progress:
+                self._progress.skip(job)
             self._ready.append((job, outcome))
         else:
             self._running[self._workers.train(job)] = job
@@ -51,9 +52,11 @@ class Trainings:
                         "with the same run= and fewer workers= to continue"
                     ) from None
                 self._store.put(job, outcome, weights)
-                self._progress.advance(job, outcome)
+                if self._progress:
+                    self._progress.advance(job, outcome)
                 self._ready.append((job, outcome))
-            self._progress.show()
+            if self._progress:
+                self._progress.show()
         return self._ready.popleft()
 
     def run_all(self, jobs: Iterable[Job]) -> dict[str, Outcome]:

@@ -53,5 +53,9 @@ class Outcome:
     """A 1 for each test image that was classified correctly, and a 0 for each other."""
 
     @property
+    def hits(self) -> list[bool]:
+        return [hit == "1" for hit in self.test_hits]
+
+    @property
     def test_accuracy(self) -> float:
         return self.test_hits.count("1") / len(self.test_hits)
