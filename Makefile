@@ -3,7 +3,7 @@ PYTHON ?= python3
 SPACE ?= inception_v3
 BIN := .venv/bin
 
-.PHONY: search test lint
+.PHONY: search test lint gpu
 
 search: .venv/.installed
 	$(BIN)/python -m nas.search +space=$(SPACE) $(ARGS)
@@ -17,7 +17,13 @@ lint: .venv/.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# Checks the CUDA graph against eager training, then benchmarks it.
+gpu: .venv/.installed
+	$(BIN)/python -m pytest tests/test_cuda_graphs.py
+	$(BIN)/python benchmarks/throughput.py --device cuda
+
 .venv/.installed: pyproject.toml
+	@echo "Setting up .venv; the first time, torch takes a few minutes."
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@

@@ -18,8 +18,8 @@ from search_spaces.space import fit_knobs
 
 NETWORK = "half depths, stem stride 4"
 LONG = 8  # times the default length
-SHARE = 0.4  # of SGD's images, which leaves room for Muon's slower steps within half the time
-RATES = (0.025, 0.05, 0.1, 0.2, 0.4)
+SHARE = 0.3  # of SGD's images, which leaves room for Muon's slower steps within half the time
+RATES = (0.0125, 0.025, 0.05, 0.1, 0.2, 0.4)
 DECAYS = (5e-4, 5e-3)
 
 
@@ -63,13 +63,18 @@ def main() -> None:
             | {f"sgd, {start} start": job for start, job in tuned.items()}
         )
 
-        best = replace(tune(list(tuned.values())), images=LONG * fast.images)
-        around = [
-            _vary(best, learning_rate=best.recipe.learning_rate * factor, weight_decay=decay)
-            for factor, decay in product((1, 2), DECAYS)
-        ]
-        long_sgd = f"sgd, {best.recipe.start} start"
-        report({"fast": replace(fast, images=best.images), long_sgd: tune(around)})
+        images = LONG * fast.images
+        best = tune(
+            [
+                _vary(
+                    replace(job, images=images),
+                    learning_rate=job.recipe.learning_rate * factor,
+                    weight_decay=min(DECAYS),  # more steps need less of it
+                )
+                for job, factor in product(tuned.values(), (0.5, 1, 2))
+            ]
+        )
+        report({"fast": replace(fast, images=images), f"sgd, {best.recipe.start} start": best})
 
 
 def _vary(job: Job, **changes: object) -> Job:

@@ -40,7 +40,7 @@ Running
   run=runs/NAME                 the output folder; repeat the command to continue a stopped run
   seed=0
   device=auto|cpu|cuda|cuda:1|mps
-  workers=auto                  trainings at once (default: one per core, or one on a GPU)
+  workers=auto                  trainings at once (default: one per core, up to 3 on a GPU)
 
 Examples
   python -m nas.search +space=inception_v3

@@ -1,10 +1,15 @@
 import random
+from dataclasses import replace
 
+import numpy as np
 import torch
 from hypothesis import strategies
 
 from nas.config.compose import compose_config
 from nas.config.settings import validate
+from nas.data.batches import Resident
+from nas.data.dataset import Images
+from nas.data.preprocessing import Preprocessing
 from search_spaces import Space, Task
 
 FAMILIES = ("inception_v3", "inception_v4")
@@ -37,3 +42,16 @@ def randomize_norms(model):
             torch.nn.init.normal_(module.bias, std=0.2)
             torch.nn.init.normal_(module.running_mean, std=0.2)
             torch.nn.init.uniform_(module.running_var, 0.5, 1.5)
+
+
+CPU = torch.device("cpu")
+RECIPES = {
+    name: replace(settings_for(f"recipe={name}").recipe.without_length(), batch_size=16)
+    for name in ("fast", "sgd")
+}
+
+
+def noise(size, channels, device=CPU, count=10):
+    pixels = np.random.default_rng(0).integers(256, size=(count, size, size, channels))
+    images = Images(pixels.astype(np.uint8), np.arange(count) % 2)
+    return Resident(images, Preprocessing(size, [0] * channels, [1 / 255] * channels), device)

@@ -16,7 +16,7 @@ from nas.training.devices import training_dtype
 from search_spaces import Conv, reference
 from search_spaces.cost import input_shape
 
-LAYOUTS = [ChannelsLast(), BatchInner(1), BatchInner(2)]
+LAYOUTS = [ChannelsLast(), BatchInner(2), BatchInner(3)]
 
 
 def check_equal(architecture, layout):
@@ -70,7 +70,7 @@ def test_the_cpus_own_kernels_are_right_on_tiny_grids(dtype):
     torch.manual_seed(0)
     kernels = [((k, k), 1) for k in (1, 3, 5)] + [((3, 3), 2)]
     kernels += [(shape, 1) for n in (3, 7) for shape in ((1, n), (n, 1))]
-    for grid, (kernel, stride), groups in itertools.product((1, 2, 3, 4, 7), kernels, (1, 2)):
+    for grid, (kernel, stride), groups in itertools.product((1, 2, 3, 4, 7), kernels, (2, 4)):
         layout, node = BatchInner(groups), Conv(40, kernel, stride)
         x = torch.randn(32, 24, grid, grid).to(dtype).requires_grad_()
         weight = torch.randn(40, *kernel, 24).to(dtype).requires_grad_()

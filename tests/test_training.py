@@ -3,13 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import architectures, settings_for
+from helpers import CPU, RECIPES, architectures, noise, settings_for
 from hypothesis import given, settings, strategies
 
 import nas
-from nas.data.batches import Resident
-from nas.data.dataset import Images
-from nas.data.preprocessing import Preprocessing
 from nas.data.sources import load_dataset
 from nas.errors import UserError
 from nas.training import choice, devices, muon
@@ -18,18 +15,6 @@ from nas.training.recipe import Augmentation
 from nas.training.step import Step
 from nas.training.trainer import Trainer
 from search_spaces import reference
-
-CPU = torch.device("cpu")
-RECIPES = {
-    name: replace(settings_for(f"recipe={name}").recipe.without_length(), batch_size=16)
-    for name in ("fast", "sgd")
-}
-
-
-def noise(size, channels, device=CPU, count=10):
-    pixels = np.random.default_rng(0).integers(256, size=(count, size, size, channels))
-    images = Images(pixels.astype(np.uint8), np.arange(count) % 2)
-    return Resident(images, Preprocessing(size, [0] * channels, [1 / 255] * channels), device)
 
 
 @pytest.fixture(scope="module")

@@ -36,7 +36,7 @@ class ChannelsLast:
 
 
 class BatchInner(ChannelsLast):
-    """[groups, channels, height, width, images of a group]: twice as fast on a CPU.
+    """[groups, channels, height, width, images of a group]: halves convolutions' time on a CPU.
 
     oneDNN's inner loop runs along the last spatial dimension, and a row of 2 to 14 cells, most of
     them at a border, cannot keep it busy. With images as a third dimension, that loop is long

@@ -37,22 +37,25 @@ class Candidates:
     def in_effect(self, point: Point) -> dict[str, Value]:
         return self._space.in_effect(point, self._task)
 
-    def draw(self, generator: random.Random, at_most: float | None = None) -> Point | None:
+    def draw(
+        self, generator: random.Random, at_most: float | None = None, given: Point | None = None
+    ) -> Point | None:
         """A random new candidate, or None if the space has run out.
 
         With `at_most`, it is as close to that cost as can be found, and within its octave.
+        `given` sets some of its knobs.
         """
         for attempt in range(_ATTEMPTS):
             point = {name: values.draw(generator) for name, values in self.ranges.items()}
-            urgency = attempt / _ATTEMPTS
             if at_most is not None:
-                below = 0.5 ** (generator.random() * 0.75 * (attempt % 2) * (urgency > 0.1))
-                point[TARGET] = max(at_most * below, self.cost_range[0])
-            if urgency > 0.1:
+                point[TARGET] = at_most
+            if (urgency := attempt / _ATTEMPTS) > 0.1:
                 # Near the edge of what the space can reach, lean more and more on its extremes.
                 extreme = generator.choice(self._extremes)
                 point |= {k: v for k, v in extreme.items() if generator.random() < 1.2 * urgency}
-            if self.realize(point) is not None:
+                if at_most is not None and attempt % 2:
+                    point[TARGET] = max(at_most * generator.uniform(0.6, 1), self.cost_range[0])
+            if self.realize(point := point | dict(given or {})) is not None:
                 return point
         return None
 

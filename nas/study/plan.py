@@ -59,7 +59,7 @@ class Plan:
             raise UserError(str(error)) from None
 
         from nas.training.choice import choose_device
-        from nas.training.devices import cpu_cores
+        from nas.training.devices import automatic_workers
 
         device = choose_device(settings.device, settings.recipe.without_length())
         defaults = _GPU if device.startswith("cuda") else _SMALL_MACHINE
@@ -72,7 +72,7 @@ class Plan:
             trials = None if settings.search.minutes else defaults.trials
         workers = settings.workers
         if workers == "auto":
-            workers = cpu_cores() if device == "cpu" else 1
+            workers = automatic_workers(device, dataset.task.size)
         run = settings.run
         if run == "auto":
             run = f"runs/{space.family.name}-{datetime.now():%Y%m%d-%H%M%S}"

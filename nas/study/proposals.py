@@ -1,4 +1,4 @@
-"""Asking an Optuna sampler for the next candidate."""
+"""Where the next candidate comes from: a few fixed openings, then an Optuna sampler."""
 
 import random
 from typing import Any
@@ -14,10 +14,13 @@ from optuna.trial import FrozenTrial
 
 from nas.study.candidates import TARGET, Candidates
 from nas.study.cost_aware import CostAwareSampler
+from nas.study.plan import Plan
 from search_spaces.ranges import Choice, Range
 from search_spaces.space import Point
 
 _REDRAWS = 20
+_NEAR = 0.6
+_STRIDE = "stem.stride"
 _OPTUNA_SAMPLERS: dict[str, Any] = {
     "random": samplers.RandomSampler,
     "tpe": samplers.TPESampler,
@@ -26,46 +29,83 @@ _OPTUNA_SAMPLERS: dict[str, Any] = {
 }
 
 
-def distributions(candidates: Candidates) -> dict[str, BaseDistribution]:
-    return {name: _distribution(values) for name, values in candidates.ranges.items()}
+class Proposer:
+    def __init__(self, plan: Plan, study: Study, candidates: Candidates) -> None:
+        self._study, self._candidates = study, candidates
+        self._compared = sorted(budget.flops for budget in plan.compared)
+        self.distributions = {name: _distribution(r) for name, r in candidates.ranges.items()}
+        # Optuna does not store a sampler's state; with the same seed it would start over.
+        self._generator = random.Random(f"{plan.settings.seed}/{len(study.trials)}")
+        study.sampler = self._sampler(plan.settings.search.sampler)
 
+        # One trial opens each band, so that none stays empty. Each stem stride, the knob that
+        # changes a network most, gets one at the full budget.
+        strides = candidates.ranges.get(_STRIDE)
+        first, *others = [{_STRIDE: value} for value in strides.extremes] if strides else [{}]
+        self._openings: list[tuple[float, Point]] = [
+            (plan.budget.flops, first),
+            *((top, {}) for _, top in plan.rungs.bands[1:]),
+            *((plan.budget.flops, given) for given in others),
+        ]
 
-def make_sampler(name: str, candidates: Candidates, seed: str) -> samplers.BaseSampler:
-    number = random.Random(seed).getrandbits(32)
-    if name in _OPTUNA_SAMPLERS:
-        sampler: samplers.BaseSampler = _OPTUNA_SAMPLERS[name](seed=number)
-        return sampler
-    return CostAwareSampler(
-        distributions(candidates),
-        lambda point: float(point[TARGET]),
-        cost_range=candidates.cost_range,
-        accept=lambda point: candidates.realize(point) is not None,
-        seed=number,
-    )
+    def ask(self) -> tuple[int, Point] | None:
+        """A new trial's number and its point, or None if the space has no new network."""
+        draw, count = self._candidates.draw, len(self._candidates.tried)
+        if count < len(self._openings):
+            at_most, given = self._openings[count]
+            if point := draw(self._generator, at_most, given) or draw(self._generator, at_most):
+                return self._study.ask().number, point
+        # A trial cannot be taken back, so one is asked for only with a candidate in hand.
+        if (spare := draw(self._generator)) is None:
+            return None
+        number = self._study.ask().number
+        point = self._suggest(self._study.get_trials(deepcopy=False)[number]) or spare
+        return number, self._widened(point) if number % 2 else point
 
+    def _suggest(self, trial: FrozenTrial) -> Point | None:
+        """The sampler's first suggestion that gives a new network, if it finds one.
 
-def suggest(study: Study, trial: FrozenTrial, candidates: Candidates) -> Point | None:
-    """The sampler's first suggestion that gives a new network, or None if it finds none.
+        The sampler is asked directly, because through the trial it could be asked only once, and
+        every refused suggestion would count as a trial.
+        """
+        study, sampler, refused = self._study, self._study.sampler, []
+        for _ in range(_REDRAWS):
+            joint_space = sampler.infer_relative_search_space(study, trial)
+            joint = sampler.sample_relative(study, trial, joint_space)
+            point = {
+                name: joint[name]
+                if name in joint
+                else sampler.sample_independent(study, trial, name, distribution)
+                for name, distribution in self.distributions.items()
+            }
+            if self._candidates.realize(point) is not None:
+                return point
+            if point in refused:
+                break
+            refused.append(point)
+        return None
 
-    The sampler is asked directly, because through the trial it could be asked only once, and
-    every refused suggestion would count as a trial.
-    """
-    sampler, refused = study.sampler, []
-    for _ in range(_REDRAWS):
-        joint_space = sampler.infer_relative_search_space(study, trial)
-        joint = sampler.sample_relative(study, trial, joint_space)
-        point = {
-            name: joint[name]
-            if name in joint
-            else sampler.sample_independent(study, trial, name, distribution)
-            for name, distribution in distributions(candidates).items()
-        }
-        if candidates.realize(point) is not None:
-            return point
-        if point in refused:
-            break
-        refused.append(point)
-    return None
+    def _widened(self, point: Point) -> Point:
+        """The same shape filling a compared budget just above it, as its rivals there will.
+
+        Samplers serve the whole front, and so seldom spend all of one budget.
+        """
+        target = float(point[TARGET])
+        budget = next((flops for flops in self._compared if flops >= target), self._compared[-1])
+        widened = {**point, TARGET: float(budget)}
+        return widened if target > _NEAR * budget and self._candidates.realize(widened) else point
+
+    def _sampler(self, name: str) -> samplers.BaseSampler:
+        seed = self._generator.getrandbits(32)
+        if name in _OPTUNA_SAMPLERS:
+            return _OPTUNA_SAMPLERS[name](seed=seed)
+        return CostAwareSampler(
+            self.distributions,
+            lambda point: float(point[TARGET]),
+            cost_range=self._candidates.cost_range,
+            accept=lambda point: self._candidates.realize(point) is not None,
+            seed=seed,
+        )
 
 
 def _distribution(values: Range) -> BaseDistribution:

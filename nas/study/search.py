@@ -1,6 +1,5 @@
 """The search loop: new trials and promotions, as fast as the workers take them."""
 
-import random
 import time
 
 from optuna import Trial
@@ -10,7 +9,7 @@ from nas.results.progress import Progress
 from nas.results.run_folder import RunFolder
 from nas.study.candidates import Candidates
 from nas.study.plan import Plan
-from nas.study.proposals import distributions, make_sampler, suggest
+from nas.study.proposals import Proposer
 from nas.study.rungs import Climber
 from nas.study.trainings import Trainings
 from nas.training.job import Outcome
@@ -28,10 +27,7 @@ class Search:
         self._rungs = plan.rungs
         self._candidates = Candidates(plan.space, plan.dataset.task, plan.budget)
         self._study = folder.study
-        # Optuna does not store a sampler's state; with the same seed it would start over.
-        seed = f"{plan.settings.seed}/{len(self._study.trials)}"
-        self._study.sampler = make_sampler(plan.settings.search.sampler, self._candidates, seed)
-        self._generator = random.Random(seed)
+        self._proposer = Proposer(plan, self._study, self._candidates)
         self._climbers: dict[str, Climber] = {}
         self._restore()
         minutes = plan.settings.search.minutes
@@ -63,7 +59,7 @@ class Search:
             ended = trial.state.is_finished()
             if (about := trial.user_attrs.get("network")) is None:
                 if not ended:  # stopped while it was being drawn
-                    self._study.tell(trial.number, state=TrialState.FAIL)
+                    self._study.tell(trial.number, state=TrialState.PRUNED)
                 continue
             scores = [*trial.user_attrs.get("rung_scores", []), *(trial.values or [])[:1]]
             self._climbers[about["fingerprint"]] = Climber(
@@ -102,24 +98,15 @@ class Search:
         return max(share, needed / self._allowed)
 
     def _draw(self) -> str | None:
-        """Start a trial. The first ones go one to each band, so that none stays empty."""
-        candidates, count = self._candidates, len(self._climbers)
-        point = None
-        if count < len(self._rungs.bands):
-            point = candidates.draw(self._generator, at_most=self._rungs.bands[count][1])
-        # A trial cannot be taken back, so one is asked for only with a candidate in hand.
-        spare = point or candidates.draw(self._generator)
-        if spare is None:
+        """Start a trial, and return its fingerprint."""
+        if (proposal := self._proposer.ask()) is None:
             return None
-        number = self._study.ask().number
-        if point is None:
-            frozen = self._study.get_trials(deepcopy=False)[number]
-            point = suggest(self._study, frozen, candidates) or spare
+        (number, point), candidates = proposal, self._candidates
         architecture = candidates.realize(point)
         assert architecture is not None
 
         self._folder.store.put_architecture(architecture)
-        self._folder.set_params(number, candidates.in_effect(point), distributions(candidates))
+        self._folder.set_params(number, candidates.in_effect(point), self._proposer.distributions)
         fingerprint, (flops, params) = architecture.fingerprint, cost(architecture)
         trial = self._folder.trial(number)
         trial.set_constraint("flops", flops - self._plan.budget.flops)
@@ -128,9 +115,8 @@ class Search:
         )
         candidates.tried.add(fingerprint)
         self._climbers[fingerprint] = Climber(number, flops)
-        self._progress.detail = f"trial {count + 1}" + (
-            f" of {self._plan.trials}" if self._plan.trials else ""
-        )
+        total = f" of {self._plan.trials}" if self._plan.trials else ""
+        self._progress.detail = f"trial {len(self._climbers)}{total}"
         return fingerprint
 
     def _train(self, fingerprint: str) -> None:

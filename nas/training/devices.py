@@ -1,10 +1,16 @@
 """Which device trains, in what precision and memory layout."""
 
+import math
 import os
 
 import torch
 
 from nas.network.layouts import BatchInner, ChannelsLast
+
+LARGEST_BATCH_INNER_SIZE = 160
+MOST_WORKERS_PER_GPU = 3
+GPU_BYTES_PER_WORKER = 5 * 10**9
+LARGEST_SHARED_SIZE = 64
 
 
 def training_dtype(device: torch.device) -> torch.dtype:
@@ -21,9 +27,13 @@ def training_dtype(device: torch.device) -> torch.dtype:
     return torch.float32
 
 
-def training_layout(device: torch.device, dtype: torch.dtype, batch_size: int) -> ChannelsLast:
-    if device.type == "cpu" and dtype == torch.bfloat16:
-        return BatchInner(groups=1)
+def training_layout(device: torch.device, size: int, batch_size: int) -> ChannelsLast:
+    """Batch-inner pays where oneDNN's x86 kernels meet small grids."""
+    on_x86 = device.type == "cpu" and torch.cpu.get_capabilities()["architecture"] == "x86_64"
+    # Torch keeps fp32 convolutions of a single group away from oneDNN.
+    groups = math.gcd(batch_size, 4)
+    if on_x86 and size <= LARGEST_BATCH_INNER_SIZE and groups > 1:
+        return BatchInner(groups)
     return ChannelsLast()
 
 
@@ -32,3 +42,13 @@ def cpu_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def automatic_workers(device: str, size: int) -> int:
+    """One for each core of a CPU. On a GPU, a few take turns while others set up or are scored."""
+    if device == "cpu":
+        return cpu_cores()
+    if not device.startswith("cuda") or size > LARGEST_SHARED_SIZE:
+        return 1
+    memory = torch.cuda.get_device_properties(device).total_memory
+    return max(1, min(MOST_WORKERS_PER_GPU, cpu_cores(), memory // GPU_BYTES_PER_WORKER))

@@ -12,13 +12,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-# The published quintic that pushes every singular value toward 1.
+# The published quintic that pushes every singular value toward 1. Three rounds of it train as well
+# as the usual five.
 _LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.7750, 2.0315
 ITERATIONS = 3
 
 
 class Muon(torch.optim.Optimizer):
     """Updates a flat tensor that holds matrices of the given shapes, one after another."""
+
+    # GradScaler then sets `grad_scale` and `found_inf`, instead of reading the latter back.
+    _step_supports_amp_scaling = True
 
     def __init__(
         self,
@@ -58,13 +62,17 @@ class Muon(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> Any:
         (group,) = self.param_groups
         (flat,) = group["params"]
-        velocity = self.state[flat]["velocity"].lerp_(flat.grad, 1 - group["momentum"])
-        torch.lerp(flat.grad, velocity, group["momentum"], out=self._update)
+        gradient, rate, blend = flat.grad, group["lr"], 1 - group["momentum"]
+        if (overflowed := getattr(self, "found_inf", None)) is not None:
+            gradient = (gradient / vars(self)["grad_scale"]).nan_to_num_(0, 0, 0)
+            rate, blend = rate * (overflowed == 0), blend * (overflowed == 0)
+        velocity = self.state[flat]["velocity"].lerp_(gradient, blend)
+        torch.lerp(gradient, velocity, group["momentum"], out=self._update)
         torch._foreach_copy_(self._slots, self._matrices)
         for batch, gains in self._batches:
             torch.mul(_orthogonalize(batch), gains, out=batch)
         torch._foreach_copy_(self._matrices, self._slots)
-        flat.addcmul_(self._update.add_(flat, alpha=group["weight_decay"]), group["lr"], value=-1)
+        flat.addcmul_(self._update.add_(flat, alpha=group["weight_decay"]), rate, value=-1)
 
 
 def _orthogonalize(x: Tensor) -> Tensor:

@@ -37,12 +37,17 @@ class Step:
 
         # In a very short training, the usual 0.1 would not forget the initial statistics.
         norm_momentum = min(1.0, max(0.1, 8 / self.count))
-        layout = training_layout(device, dtype, batch_size)
+        layout = training_layout(device, train.size, batch_size)
         self._fused = Fused(network, layout, dtype, norm_momentum)
         self._peaks = torch.tensor([recipe.learning_rate, recipe.adam_rate], device=device)
         self._rates = self._peaks.clone()
         self._optimizers = self._make_optimizers(job, dtype)
-        self._scaler = torch.amp.GradScaler(device.type, 2.0**10, enabled=dtype == torch.float16)
+        self._scaled = dtype == torch.float16
+        self.reset_scaler()
+
+    def reset_scaler(self) -> None:
+        """Start loss scaling afresh, which is all that an abandoned step leaves half done."""
+        self._scaler = torch.amp.GradScaler(self._rates.device.type, 2.0**10, enabled=self._scaled)
 
     def __call__(self) -> None:
         images, labels = self._train.augmented(self._choices.index_select(0, self._position)[0])
@@ -65,7 +70,11 @@ class Step:
                 {"params": [flat.filters], "weight_decay": recipe.weight_decay},
                 {"params": [flat.others]},
             ]
-            return [torch.optim.SGD(groups, rate, recipe.momentum, nesterov=True, fused=True)]
+            sgd = torch.optim.SGD(groups, rate, recipe.momentum, nesterov=True, fused=True)
+            # Left to SGD, these stay uninitialized if loss scaling skips the first step.
+            for tensor in (flat.filters, flat.others):
+                sgd.state[tensor]["momentum_buffer"] = torch.zeros_like(tensor)
+            return [sgd]
         return [
             Muon(
                 flat.filters,

@@ -13,6 +13,7 @@ from nas.data.batches import Resident
 from nas.data.dataset import Dataset
 from nas.network.plain import Network, build
 from nas.training.devices import training_dtype
+from nas.training.graphs import EAGER_STEPS, GraphedStep
 from nas.training.initialization import start_near_linear
 from nas.training.job import Job, Outcome
 from nas.training.step import Step
@@ -22,6 +23,8 @@ class Trainer:
     """Holds a data set on a device and runs one job after another on it."""
 
     def __init__(self, dataset: Dataset, device: torch.device) -> None:
+        if device.type == "cuda":
+            torch.cuda.set_device(device.index or 0)
         self._dataset = dataset
         self._device = device
         self._dtype = training_dtype(device)
@@ -50,21 +53,23 @@ class Trainer:
     def images_per_second(self, job: Job) -> float:
         """Time about half a second of the job's steps."""
         _, step = self.prepare(replace(job, images=100 * job.recipe.batch_size))
+        settling = EAGER_STEPS + 1 if isinstance(step, GraphedStep) else 1
         times: list[float] = []
-        while len(times) < step.count and sum(times[1:]) < 0.5:
+        while len(times) < step.count and sum(times[settling:]) < 0.5:
             start = time.perf_counter()
             step()
             torch.get_device_module(self._device).synchronize()
             times.append(time.perf_counter() - start)
-        return job.recipe.batch_size / median(times[1:])  # the first step also sets kernels up
+        return job.recipe.batch_size / median(times[settling:])
 
-    def prepare(self, job: Job) -> tuple[Network, Step]:
-        torch.manual_seed(job.seed)
+    def prepare(self, job: Job) -> tuple[Network, Step | GraphedStep]:
+        torch.default_generator.manual_seed(job.seed)
         network = build(job.architecture)
         if job.recipe.start == "linear":
             start_near_linear(network)
         network.to(self._device)
-        return network, Step(network, job, self._train, self._dtype)
+        step = Step(network, job, self._train, self._dtype)
+        return network, GraphedStep(step) if self._device.type == "cuda" else step
 
     @cached_property
     def _test(self) -> Resident:

@@ -56,6 +56,9 @@ def _start(dataset: Dataset, device: str, threads: int) -> None:
     global _trainer
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the coordinator's to handle
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    # Room for one network's CPU kernels. The default keeps 300 MB for networks that are gone.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "512")
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "256")
     torch.set_num_threads(threads)
     torch.backends.cudnn.allow_tf32 = False  # scores are promised in true fp32
     _trainer = Trainer(dataset, torch.device(device))

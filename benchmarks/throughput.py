@@ -1,0 +1,163 @@
+"""Images per second of a trial, set-up included, beside the loops that people write by hand.
+
+    python benchmarks/throughput.py [--device cuda] [--sizes 32 64 299]
+
+plain:  fp32, NCHW, SGD.
+tuned:  channels-last, autocast to the precision we use, fused SGD.
+Both have one module for each layer, as in timm, and our batched augmentation of resident data.
+They run as one process with all threads (x1), and as many processes as we use.
+"""
+
+import argparse
+import multiprocessing
+import random
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import asdict, replace
+from pathlib import Path
+from statistics import geometric_mean, median
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+import nas
+from nas.config.compose import compose_config
+from nas.config.settings import Settings, validate
+from nas.data.batches import Resident
+from nas.data.dataset import SPLITS, Dataset, Images
+from nas.study.candidates import Candidates
+from nas.training.devices import automatic_workers, cpu_cores, training_dtype
+from nas.training.job import Job
+from nas.training.recipe import Augmentation
+from nas.training.trainer import Trainer
+from search_spaces import Architecture, Budget, Space, Task, cost, reference
+from search_spaces.assembly import published_knobs
+from search_spaces.budget import format_amount
+from search_spaces.space import fit_knobs
+
+# For each image size: the budget, the batch, and the images of a trial on a CPU and on a GPU.
+CASES = {
+    32: (10_000_000, 128, 5120, 125_000),
+    64: (40_000_000, 128, 1920, 125_000),
+    299: (2_000_000_000, 16, 64, 5_000),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Benchmark the throughput of a trial.")
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--sizes", type=int, nargs="+", default=list(CASES), choices=list(CASES))
+    parser.add_argument("--seed", type=int, default=0, help="of the random networks")
+    parser.add_argument("--repeats", type=int, default=1)
+    arguments = parser.parse_args()
+    if arguments.device == "cuda" and not torch.cuda.is_available():
+        parser.error("torch sees no CUDA device")
+    for size in arguments.sizes:
+        with tempfile.TemporaryDirectory() as cache:
+            _benchmark(_noise(size, Path(cache)), arguments)
+
+
+def _benchmark(dataset: Dataset, arguments: argparse.Namespace) -> None:
+    task, device = dataset.task, arguments.device
+    flops, batch_size, *lengths = CASES[task.size]
+    workers = automatic_workers(device, task.size)
+    recipe = replace(_settings("inception_v3").recipe.without_length(), batch_size=batch_size)
+    columns = list(dict.fromkeys([(loop, n) for loop in ("plain", "tuned") for n in (1, workers)]))
+    columns.append(("ours", workers))
+    print(f"\n{f'{task.size} px, images/s':34}", *(f"{loop} x{n:<3}" for loop, n in columns))
+
+    ratios = []
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(workers, context, _import_everything) as pool:
+        for name, architecture in _networks(task, Budget(flops), arguments.seed):
+            augmentation = Augmentation(flip=True, shift=0.0625)
+            job = Job(architecture, "", augmentation, recipe, lengths[device == "cuda"], seed=0)
+            speeds: dict[tuple[str, int], list[float]] = {column: [] for column in columns}
+            for loop, count in columns * arguments.repeats:
+                trial = (loop, job, dataset, device, max(1, cpu_cores() // count))
+                spans = [f.result() for f in [pool.submit(_trial, *trial) for _ in range(count)]]
+                seconds = max(end for _, end in spans) - min(start for start, _ in spans)
+                speeds[loop, count].append(count * job.images / seconds)
+            speed = {column: median(values) for column, values in speeds.items()}
+            ratios.append([speed[columns[-1]] / speed["tuned", n] for n in (1, workers)])
+            print(
+                f"{name:26}{format_amount(cost(architecture).flops):>7}",
+                *(f"{value:10.1f}" for value in speed.values()),
+                f"  {ratios[-1][0]:.2f} of tuned x1, {ratios[-1][1]:.2f} of tuned x{workers}",
+                flush=True,
+            )
+    means = map(geometric_mean, zip(*ratios, strict=True))
+    print("geometric means:", ", ".join(f"{mean:.2f}" for mean in means))
+
+
+def _settings(family: str, *options: str) -> Settings:
+    return validate(compose_config([f"space={family}", *options]))
+
+
+def _noise(size: int, cache: Path) -> Dataset:
+    pixels = np.random.default_rng(0).integers(256, size=(512, size, size, 3), dtype=np.uint8)
+    splits = dict.fromkeys(SPLITS, Images(pixels, np.arange(512) % 10))
+    return Dataset.store(splits, tuple("0123456789"), cache)
+
+
+def _networks(task: Task, budget: Budget, seed: int) -> Iterator[tuple[str, Architecture]]:
+    generator = random.Random(seed)
+    for family, residual in (("inception_v3", False), ("inception_v4", True)):
+        options = [f"space.stage_{stage}.residual={residual}" for stage in "abc"]
+        space = Space.from_dict(_settings(family, *options).space)
+        if task.size == space.family.size:
+            yield family, reference(family, **asdict(task))
+        elif fitted := fit_knobs(
+            space.family, published_knobs(space.family, task.size), task, budget
+        ):
+            yield family, fitted
+        candidates = Candidates(space, task, budget)
+        for _ in range(1 if task.size == space.family.size else 2):
+            if (point := candidates.draw(generator)) and (network := candidates.realize(point)):
+                yield f"random {family[-2:]}{', residual' * residual}", network
+
+
+def _import_everything() -> None:
+    """The first optimizer imports half a second of modules, which no loop should pay for."""
+    torch.optim.SGD([torch.zeros(1)]).step()
+
+
+def _trial(loop: str, job: Job, dataset: Dataset, name: str, threads: int) -> tuple[float, float]:
+    torch.set_num_threads(threads)
+    device = torch.device(name)
+    trainer = Trainer(dataset, device)
+    train = Resident(dataset.split("train"), dataset.preprocessing, device)
+    start = time.time()
+    if loop == "ours":
+        _, step = trainer.prepare(job)
+        for _ in range(step.count):
+            step()
+    else:
+        _by_hand(job, train, device, tuned=loop == "tuned")
+    torch.get_device_module(device).synchronize()
+    return start, time.time()
+
+
+def _by_hand(job: Job, train: Resident, device: torch.device, *, tuned: bool) -> None:
+    layout = torch.channels_last if tuned else torch.contiguous_format
+    dtype = training_dtype(device) if tuned else torch.float32
+    model = nas.build(job.architecture).to(device, memory_format=layout)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01, 0.9, nesterov=True, fused=tuned or None)
+    scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
+    choices = train.draw(job.images, **asdict(job.augmentation), seed=job.seed)
+    for batch in choices.split(job.recipe.batch_size):
+        images, labels = train.augmented(batch)
+        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+            logits = model(images.contiguous(memory_format=layout))
+            loss = functional.cross_entropy(logits, labels, label_smoothing=0.1)
+        optimizer.zero_grad()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,139 @@
+"""What a CUDA graph needs of the step, checked without a GPU, and the graph itself on one."""
+
+import sys
+from contextlib import contextmanager
+from unittest.mock import Mock
+
+import pytest
+import torch
+from helpers import RECIPES, SPACES, noise
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import nas
+from nas.network.layouts import ChannelsLast
+from nas.training import step as step_module
+from nas.training.devices import training_dtype
+from nas.training.graphs import EAGER_STEPS, GraphedStep
+from nas.training.job import Job
+from nas.training.recipe import Augmentation
+from nas.training.step import Step
+from search_spaces import Task
+
+ARCHITECTURE = SPACES["inception_v4"].architecture(
+    {"stem.stride": 2, "stage_b.residual": True}, Task(16, 3, 2), width=0.06
+)
+
+
+def start(recipe, device, dtype, steps=8):
+    torch.manual_seed(0)
+    network = nas.build(ARCHITECTURE).to(device)
+    job = Job(ARCHITECTURE, "", Augmentation(True, 0.1), RECIPES[recipe], 16 * steps, seed=0)
+    return network, Step(network, job, noise(16, 3, torch.device(device), count=64), dtype)
+
+
+def weights(network):
+    return torch.cat([parameter.detach().flatten() for parameter in network.parameters()])
+
+
+class Trace(TorchDispatchMode):
+    """Each kernel with its tensors' shapes and its other arguments: all that a graph freezes."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        if operation.namespace == "aten":
+            leaves = tree_leaves((args, kwargs))
+            self.calls.append((str(operation), [getattr(x, "shape", x) for x in leaves]))
+        return operation(*args, **(kwargs or {}))
+
+
+@pytest.fixture
+def gpu_layout(monkeypatch):
+    monkeypatch.setattr(step_module, "training_layout", lambda *_: ChannelsLast())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_every_step_is_the_same_kernels_and_reads_nothing_back(gpu_layout, recipe, dtype):
+    _, step = start(recipe, "cpu", dtype)
+    step()
+    traces = [Trace(), Trace()]
+    for trace in traces:
+        with trace:
+            step()
+    assert traces[0].calls == traces[1].calls
+    names = " ".join(name for name, _ in traces[0].calls)
+    assert "convolution_backward" in names
+    for forbidden in ("_local_scalar_dense", "nonzero", "lift_fresh", "rand"):
+        assert forbidden not in names
+
+
+def test_the_step_runs_on_the_meta_device_where_no_value_exists(monkeypatch):
+    adam = sys.modules["torch.optim.adam"]  # does not list meta among its devices
+    monkeypatch.setattr(adam, "_device_dtype_check_for_fused", lambda *_: None)
+    network, step = start("fast", "meta", torch.bfloat16)
+    for _ in range(step.count):
+        step()
+    assert weights(network).is_meta
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_an_overflow_in_fp16_skips_the_step(recipe):
+    network, step = start(recipe, "cpu", torch.float16)
+    before = weights(network)
+    step._scaler = torch.amp.GradScaler("cpu", 2.0**40)
+    step()
+    assert torch.equal(weights(network), before)
+    step.reset_scaler()
+    step()
+    assert weights(network).isfinite().all()
+    assert not torch.equal(weights(network)[:1000], before[:1000])
+
+
+@pytest.fixture
+def pretend_cuda(monkeypatch):
+    for name in ("current_stream", "default_stream", "CUDAGraph"):
+        monkeypatch.setattr(torch.cuda, name, Mock())
+    monkeypatch.setattr(GraphedStep, "_has_failed", False)
+
+
+def test_a_captured_step_is_replayed(pretend_cuda, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "graph", contextmanager(lambda *_, **__: (yield)))
+    step = Mock(count=10)
+    graphed = GraphedStep(step)
+    for _ in range(graphed.count):
+        graphed()
+    assert (step.call_count, graphed.graph.replay.call_count) == (EAGER_STEPS + 1, 10 - EAGER_STEPS)
+
+
+def test_a_failed_capture_continues_eagerly_and_says_so(pretend_cuda, monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "graph", Mock(side_effect=RuntimeError("not permitted")))
+    (eager, step), (network, other) = (start("fast", "cpu", torch.float32) for _ in range(2))
+    graphed = GraphedStep(other)
+    for _ in range(step.count):
+        step()
+        graphed()
+    assert torch.equal(weights(network), weights(eager))
+    assert capsys.readouterr().err.count("capture failed (not permitted); training eagerly") == 1
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "default"])
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_the_graph_trains_like_the_eager_step(monkeypatch, recipe, precision):
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    default = training_dtype(torch.device("cuda"))
+    dtype = {"fp32": torch.float32, "fp16": torch.float16, "default": default}[precision]
+    changes = []
+    for wrap in (lambda step: step, lambda step: step, GraphedStep):
+        network, step = start(recipe, "cuda", dtype, steps=12)
+        before, step = weights(network), wrap(step)
+        for _ in range(step.count):
+            step()
+        changes.append(weights(network) - before)
+    assert step.graph is not None
+    eager, again, graphed = changes
+    assert (graphed - eager).norm() <= 2 * (again - eager).norm() + 1e-3 * eager.norm()
