@@ -24,6 +24,7 @@ gpu: .venv/.installed
 
 .venv/.installed: pyproject.toml
 	@echo "Setting up .venv; the first time, torch takes a few minutes."
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: make PYTHON=python3.12 ...")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@

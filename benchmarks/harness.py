@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
 
 from nas.config.compose import compose_config
 from nas.config.settings import validate
@@ -15,7 +17,9 @@ from nas.workers.local import local_workers
 def make_plan(*options: str) -> Plan:
     """A plan from these options and the command line's, which are those of `nas.search`."""
     defaults = ["space=inception_v3", "run=runs/benchmarks"]
-    return Plan.make(validate(compose_config([*defaults, *sys.argv[1:], *options])))
+    settings = validate(compose_config([*defaults, *sys.argv[1:], *options]))
+    # The folder is a store of trainings only, and not a run to be continued.
+    return replace(Plan.make(replace(settings, run="auto")), run=Path(settings.run))
 
 
 @contextmanager

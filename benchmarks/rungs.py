@@ -47,6 +47,8 @@ def main() -> None:
     budgets = np.geomspace(plan.budget.flops / 8, plan.budget.flops, BUDGETS + 1)[1:]
     middle = median(row.depth for row in rows)
     print(f"\n{len(rows)} networks; deep means more than {middle:g} modules")
+    seeds = np.std([row.rescored - row.score(1) for row in rows]) / np.sqrt(2)
+    print(f"two seeds of one network differ with a standard deviation of {seeds:.2%} each")
     _print_bias(rows)
 
     print(f"\n{'rungs':14} keep  images  time  front score  winners kept: deep  shallow")

@@ -20,7 +20,7 @@ search:
   minutes: null
   sampler: default
   # The short rungs, as shares of the full length, and the share of trials that climbs from each.
-  rungs: [0.25]
+  rungs: auto
   keep: 0.25
 
 compare:

@@ -1,6 +1,5 @@
 """What a CUDA graph needs of the step, checked without a GPU, and the graph itself on one."""
 
-import sys
 from contextlib import contextmanager
 from unittest.mock import Mock
 
@@ -11,8 +10,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import nas
-from nas.network.layouts import ChannelsLast
+from nas.network.layouts import Layout
 from nas.training import step as step_module
+from nas.training.choice import step_problem
 from nas.training.devices import training_dtype
 from nas.training.graphs import EAGER_STEPS, GraphedStep
 from nas.training.job import Job
@@ -52,7 +52,7 @@ class Trace(TorchDispatchMode):
 
 @pytest.fixture
 def gpu_layout(monkeypatch):
-    monkeypatch.setattr(step_module, "training_layout", lambda *_: ChannelsLast())
+    monkeypatch.setattr(step_module, "training_layout", lambda *_: Layout())
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
@@ -72,8 +72,7 @@ def test_every_step_is_the_same_kernels_and_reads_nothing_back(gpu_layout, recip
 
 
 def test_the_step_runs_on_the_meta_device_where_no_value_exists(monkeypatch):
-    adam = sys.modules["torch.optim.adam"]  # does not list meta among its devices
-    monkeypatch.setattr(adam, "_device_dtype_check_for_fused", lambda *_: None)
+    monkeypatch.setattr(torch.optim, "Adam", Mock())  # has no meta kernel; the trace covers it
     network, step = start("fast", "meta", torch.bfloat16)
     for _ in range(step.count):
         step()
@@ -120,7 +119,17 @@ def test_a_failed_capture_continues_eagerly_and_says_so(pretend_cuda, monkeypatc
     assert capsys.readouterr().err.count("capture failed (not permitted); training eagerly") == 1
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+@needs_cuda
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_a_step_on_cuda_equals_one_on_the_cpu(monkeypatch, recipe):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    assert step_problem(torch.device("cuda"), RECIPES[recipe]) is None
+
+
+@needs_cuda
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "default"])
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_the_graph_trains_like_the_eager_step(monkeypatch, recipe, precision):

@@ -49,6 +49,18 @@ def test_labels_follow_folder_names_in_every_split(tmp_path, write_classes):
         assert (2 - pixels.mean((1, 2)).argmax(1) == labels).all()
 
 
+def test_a_class_may_be_called_train(tmp_path, write_classes):
+    dataset, _ = load(f"data.path={write_classes(tmp_path, ('bus', 'car', 'train'))}")
+    assert dataset.classes == ("bus", "car", "train")
+
+
+def test_drawings_on_a_transparent_ground_stay_visible():
+    drawing = Image.new("RGBA", (8, 8))
+    drawing.putpixel((0, 0), (0, 0, 0, 255))
+    drawing.putpixel((1, 0), (255, 255, 255, 255))
+    assert to_pixels(drawing, 8, 1)[0, :3, 0].tolist() == [0, 255, 128]
+
+
 def test_a_lone_val_folder_becomes_the_test_split(tmp_path, write_classes):
     write_classes(tmp_path / "train")
     write_classes(tmp_path / "valid", count=5, seed=1)
@@ -71,7 +83,7 @@ def test_no_image_is_on_two_sides(tmp_path, write_classes):
     write_classes(tmp_path / "train")
     shutil.copytree(tmp_path / "train", tmp_path / "test", ignore=shutil.ignore_patterns("01*"))
     dataset, notes = load(f"data.path={tmp_path}")
-    assert notes == ["30 images removed, each identical to one in another split"]
+    assert notes[0] == "30 images removed, each identical to one in another split"
     assert not pictures(dataset, "test") & (pictures(dataset, "train") | pictures(dataset, "val"))
 
 
@@ -82,7 +94,9 @@ def test_no_image_is_on_two_sides(tmp_path, write_classes):
         (lambda root: (root / "empty").mkdir(), "hold no images: 'empty'"),
         (lambda root: shutil.rmtree(root / "red"), "two or more classes; it has only 'green'"),
         (lambda root: [p.unlink() for p in root.glob("red/00[2-9]*")], "too few.*'red'"),
-        (lambda root: (root / "red").rename(root / "train"), "either class folders, or train"),
+        (lambda root: (root / "train/cat").mkdir(parents=True), "either class folders, or train"),
+        (lambda root: [(root / a / b).mkdir() for a in ("red", "green") for b in "xy"], "'x', 'y'"),
+        (lambda root: Image.new("F", (8, 8)).save(root / "red/f.tif"), r"f.tif \(32-bit"),
         (shutil.rmtree, "is not a folder"),
     ],
 )

@@ -11,12 +11,12 @@ from torch.nn import functional
 
 import nas
 from nas.network.fused import Fused
-from nas.network.layouts import BatchInner, ChannelsLast
+from nas.network.layouts import BatchInner, Layout
 from nas.training.devices import training_dtype
 from search_spaces import Conv, reference
 from search_spaces.cost import input_shape
 
-LAYOUTS = [ChannelsLast(), BatchInner(2), BatchInner(3)]
+LAYOUTS = [Layout(), BatchInner(groups=2), BatchInner(groups=3), Layout(torch.contiguous_format)]
 
 
 def check_equal(architecture, layout):
@@ -55,7 +55,7 @@ def test_unpadded_networks_are_exact(name, size, layout):
 
 def test_sibling_convolutions_run_as_one():
     network = nas.build(reference("inception_v3", size=32, width=0.05))
-    fused = Fused(network, ChannelsLast(), torch.float32)
+    fused = Fused(network, Layout(), torch.float32)
     with torch.profiler.profile() as profile:
         fused(torch.randn(2, 3, 32, 32))
     convolutions = sum(event.name == "aten::conv2d" for event in profile.events())
@@ -71,10 +71,10 @@ def test_the_cpus_own_kernels_are_right_on_tiny_grids(dtype):
     kernels = [((k, k), 1) for k in (1, 3, 5)] + [((3, 3), 2)]
     kernels += [(shape, 1) for n in (3, 7) for shape in ((1, n), (n, 1))]
     for grid, (kernel, stride), groups in itertools.product((1, 2, 3, 4, 7), kernels, (2, 4)):
-        layout, node = BatchInner(groups), Conv(40, kernel, stride)
+        layout, node = BatchInner(groups=groups), Conv(40, kernel, stride)
         x = torch.randn(32, 24, grid, grid).to(dtype).requires_grad_()
         weight = torch.randn(40, *kernel, 24).to(dtype).requires_grad_()
-        exact = ChannelsLast().convolve(x.double(), weight.double(), node)
+        exact = Layout().convolve(x.double(), weight.double(), node)
         upstream = torch.randn_like(exact).to(dtype)
         wanted = layout.enter(exact), *torch.autograd.grad(exact, (x, weight), upstream.double())
         for _ in range(2):  # the second call meets memory that the first left dirty

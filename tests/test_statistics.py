@@ -35,7 +35,7 @@ def test_intervals_cover_the_true_difference(images, seed_noise, quirks):
 def test_the_interval_is_welchs_when_images_add_nothing():
     ours, theirs = np.array([0.80, 0.83, 0.82]), np.array([0.75, 0.79, 0.72, 0.76])
     welch = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
-    estimate = difference(np.tile(ours[:, None], 50), np.tile(theirs[:, None], 50))
+    estimate = difference(np.tile(ours[:, None], 10**6), np.tile(theirs[:, None], 10**6))
     assert (estimate.low, estimate.high) == pytest.approx(tuple(welch))
 
 
@@ -46,8 +46,10 @@ def test_the_seed_mean_has_a_t_interval():
     )
 
 
-def test_a_network_ties_with_itself():
-    assert difference([[1, 0, 1]] * 3, [[1, 0, 1]] * 3).verdict == "unclear"
+@pytest.mark.parametrize(("images", "matches"), [(1, False), (100, False), (1000, True)])
+def test_perfect_agreement_is_a_match_only_on_enough_images(images, matches):
+    estimate = difference(np.ones((3, images)), np.ones((3, images)))
+    assert (estimate.verdict, estimate.matches) == ("unclear", matches)
 
 
 @pytest.mark.parametrize(

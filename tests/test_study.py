@@ -5,14 +5,16 @@ import math
 import random
 from concurrent.futures import Future
 from contextlib import nullcontext
+from unittest.mock import Mock
 
 import optuna
 import pytest
+import torch
 from helpers import SPACES, settings_for
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from nas.errors import UserError
-from nas.results.run_folder import open_run
+from nas.results.run_folder import open_run, stored_config
 from nas.study import coordinator
 from nas.study.plan import Plan
 from nas.training.job import Outcome
@@ -63,7 +65,9 @@ def test_every_sampler_keeps_the_promises(search, sampler):
     trials = results["trials"]
     assert [trial["number"] for trial in trials] == list(range(14))
     assert len({trial["fingerprint"] for trial in trials}) == 14
-    assert {trial["state"] for trial in trials} == {"complete", "pruned"}
+    assert {trial["state"] for trial in trials} == (
+        {"complete"} if sampler in ("nsga2", "gp") else {"complete", "pruned"}
+    )
     assert len({job.key for job in workers.jobs}) == len(workers.jobs)
     for job in workers.jobs:
         assert cost(job.architecture).flops <= 8e6
@@ -190,5 +194,19 @@ def test_a_run_is_never_overwritten_or_mixed(search, tmp_path):
         search(Pretend(), "search.trials=3", "seed=1")
     with pytest.raises(UserError, match="is not a run"):
         search(Pretend(), f"run={tmp_path / 'images'}")
-    with open_run(tmp_path / "busy", {}), pytest.raises(UserError, match="in use"):
-        search(Pretend(), f"run={tmp_path / 'busy'}")
+    config = stored_config(tmp_path / "run")
+    with open_run(tmp_path / "run", config), pytest.raises(UserError, match="in use"):
+        search(Pretend(), "search.trials=3")
+
+
+def test_a_run_keeps_its_automatic_values_on_other_hardware(search):
+    first = search(Pretend(), "search.trials=auto", "search.sampler=random", "workers=11")
+    assert len(first["trials"]) == 44
+    assert search(Pretend(), "search.trials=auto", "search.sampler=random", "workers=1") == first
+
+
+def test_running_out_of_memory_is_one_line(search):
+    workers = Pretend()
+    workers.train = Mock(side_effect=torch.OutOfMemoryError)
+    with pytest.raises(UserError, match=r"memory.*workers=.*run="):
+        search(workers)

@@ -9,6 +9,7 @@ from hypothesis import given, settings, strategies
 import nas
 from nas.data.sources import load_dataset
 from nas.errors import UserError
+from nas.network.layouts import BatchInner, Layout
 from nas.training import choice, devices, muon
 from nas.training.job import Job
 from nas.training.recipe import Augmentation
@@ -150,3 +151,20 @@ def test_auto_prefers_cuda_then_a_working_mps(monkeypatch):
     assert choice.choose_device("auto", recipe) == "cuda"
     with pytest.raises(UserError, match="sees 1 CUDA"):
         choice.choose_device("cuda:1", recipe)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_the_device_probe_accepts_another_layout_and_catches_wrong_gradients(monkeypatch, recipe):
+    def problem_with(layout):
+        layouts = iter([BatchInner(groups=4), layout])
+        monkeypatch.setattr("nas.training.step.training_layout", lambda *_: next(layouts))
+        return choice.step_problem(CPU, RECIPES[recipe])
+
+    class Shifting(Layout):
+        def pool(self, x, node):
+            x = x.clone()
+            x.register_hook(lambda gradient: gradient.roll((1, 1), (2, 3)))
+            return super().pool(x, node)
+
+    assert problem_with(Layout(torch.contiguous_format)) is None
+    assert "wrong gradients" in problem_with(Shifting())

@@ -31,6 +31,8 @@ def compose_config(arguments: Sequence[str]) -> dict[str, Any]:
     groups = {group: options.pop(group) for group in GROUPS if group in options}
     if "data.path" in options:
         groups.setdefault("data", "folder")
+    if "space.family" in options:
+        raise UserError("space.family follows from +space=; name the other space there")
     if "space" not in groups:
         raise UserError(f"name a space: +space={'|'.join(choices('space'))}|FILE.yaml")
 
@@ -40,9 +42,9 @@ def compose_config(arguments: Sequence[str]) -> dict[str, Any]:
         groups["space"] = own_space["family"]
     for group, name in groups.items():
         if name not in choices(group):
-            raise UserError(
-                f"unknown {group} {name!r}; the choices are {', '.join(choices(group))}"
-            )
+            own = {"data": "; for your own images, use data.path=DIR", "space": ", or FILE.yaml"}
+            known = ", ".join(choices(group)) + own.get(group, "")
+            raise UserError(f"unknown {group} {name!r}; the choices are {known}")
 
     with initialize_config_dir(str(CONF), version_base="1.3"):
         composed = compose("search", [f"{group}={name}" for group, name in groups.items()])
@@ -71,7 +73,7 @@ def _parse(name: str, text: str) -> Any:
         override = None
     if override is None or override.is_sweep_override():
         raise UserError(f"{name}={text}: write one value, a list as [1,2] or {{low:1,high:2}}")
-    return override.value()
+    return None if text.lower() == "none" else override.value()
 
 
 def _assign(config: dict[str, Any], name: str, value: Any) -> None:

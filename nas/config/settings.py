@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Gt, Le, Lt
-from pydantic import BeforeValidator, ConfigDict, TypeAdapter, ValidationError, with_config
+from pydantic import BeforeValidator, ConfigDict, Strict, TypeAdapter, ValidationError, with_config
 
 from nas.data.settings import DataSettings
 from nas.errors import UserError
@@ -15,7 +15,7 @@ from search_spaces.families import FAMILIES
 
 Auto = Literal["auto"]
 Amount = Annotated[int, BeforeValidator(parse_amount)]
-Count = Annotated[int, Ge(1)]
+Count = Annotated[int, Strict(), Ge(1)]
 SamplerName = Literal["default", "random", "tpe", "nsga2", "gp"]
 
 
@@ -39,11 +39,11 @@ class SearchSettings:
     trials: Count | Auto | None
     minutes: Annotated[float, Gt(0)] | None
     sampler: SamplerName
-    rungs: list[Annotated[float, Gt(0), Lt(1)]]
+    rungs: list[Annotated[float, Gt(0), Lt(1)]] | Auto
     keep: Annotated[float, Gt(0), Le(1)]
 
     def __post_init__(self) -> None:
-        if any(lower >= upper for lower, upper in pairwise(self.rungs)):
+        if self.rungs != "auto" and any(lower >= upper for lower, upper in pairwise(self.rungs)):
             raise ValueError(f"search.rungs must rise, unlike {self.rungs}")
         if self.trials is None and self.minutes is None:
             raise ValueError("without search.trials or search.minutes it would never end")

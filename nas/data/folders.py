@@ -1,11 +1,12 @@
 """Reading class folders, with or without folders for the splits around them."""
 
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median_low
 
 import numpy as np
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from nas.data.dataset import Images
 from nas.data.preprocessing import to_pixels
@@ -51,7 +52,10 @@ def _split_folders(root: Path) -> dict[str, Path]:
         raise UserError(f"data.path: {root} is not a folder")
     folders = _subfolders(root)
     splits = {_SPLIT_NAMES.get(folder.name.lower(), ""): folder for folder in folders}
-    if set(splits) <= {""}:
+    # "train" may also be a class, beside "bus" and "car".
+    has_classes = any(_subfolders(folder) for name, folder in splits.items() if name)
+    if not splits or ("" in splits and not has_classes):
+        _refuse_hidden_splits(root, folders)
         return {"train": root}
     if "" in splits or "train" not in splits or len(splits) < len(folders):
         raise UserError(
@@ -59,6 +63,17 @@ def _split_folders(root: Path) -> dict[str, Path]:
             f"it has {some([folder.name for folder in folders])}"
         )
     return splits
+
+
+def _refuse_hidden_splits(root: Path, folders: list[Path]) -> None:
+    """`training_set/cats` beside `test_set/cats` must not become two classes."""
+    inner = Counter(child.name for folder in folders for child in _subfolders(folder))
+    if len(shared := [name for name, count in inner.items() if count > 1]) > 1:
+        raise UserError(
+            f"in {root}, are the classes {some([folder.name for folder in folders], 3)}, or "
+            f"{some(shared, 3)} inside them? Name split folders train, val and test, or move "
+            "the images up into their class folders"
+        )
 
 
 def _class_files(folder: Path) -> dict[str, list[Path]]:
@@ -108,8 +123,9 @@ def _decode(by_class: dict[str, list[Path]], classes: tuple[str, ...], size: int
         try:
             with Image.open(paths[index]) as image:
                 pixels[index] = to_pixels(image, size, channels=3)
-        except _UNREADABLE:
-            return str(paths[index])
+        except _UNREADABLE as error:
+            reason = "not an image" if isinstance(error, UnidentifiedImageError) else error
+            return f"{paths[index]} ({reason})"
         return None
 
     with ThreadPoolExecutor() as threads:

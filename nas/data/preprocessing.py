@@ -31,5 +31,9 @@ def to_pixels(image: Image.Image, size: int, channels: int) -> NDArray[np.uint8]
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I;16"):  # converting would clip all but the darkest 256 levels
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.mode in ("I", "F"):
+        raise ValueError("32-bit pixels have no known range; save them with 8 or 16 bits")
+    elif image.has_transparency_data:  # on grey, both black and white drawings stay visible
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
     image = image.convert("L" if channels == 1 else "RGB")
     return np.array(image.resize((size, size), Image.Resampling.BILINEAR)).reshape(size, size, -1)

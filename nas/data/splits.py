@@ -7,6 +7,7 @@ import numpy as np
 from nas.data.dataset import Images
 from nas.errors import UserError, some
 
+FEW_IMAGES = 100
 HELD_OUT_SHARE = 0.15
 MOST_HELD_OUT = {"test": 10_000, "val": 5_000}
 
@@ -47,6 +48,10 @@ def complete_splits(
         )
     if not len(splits["val"].labels):
         raise UserError("every validation image is identical to a test image")
+    if min(len(splits[name].labels) for name in MOST_HELD_OUT) < FEW_IMAGES:
+        notes.append(
+            f"with under {FEW_IMAGES} images to validate or test on, scores are mostly luck"
+        )
     return splits, notes
 
 

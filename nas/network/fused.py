@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from nas.network.flat import FlatParameters, merge_buffers
-from nas.network.layouts import ChannelsLast, is_smoothing
+from nas.network.layouts import Layout, is_smoothing
 from nas.network.plain import Branches, ConvLayer, Network, PoolLayer, Shortcut
 from search_spaces.architecture import Conv
 
@@ -29,7 +29,7 @@ class Fused:
     """Trains `network` in place: the two share their weights and running statistics."""
 
     def __init__(
-        self, network: Network, layout: ChannelsLast, dtype: torch.dtype, momentum: float = 0.1
+        self, network: Network, layout: Layout, dtype: torch.dtype, momentum: float = 0.1
     ) -> None:
         self.parameters = FlatParameters(network, dtype)
         self._layout = layout
@@ -128,10 +128,11 @@ class _Join(torch.autograd.Function):
     """Concatenation that hands each branch a packed gradient: strided ones miss fast kernels."""
 
     @staticmethod
-    def forward(context: Any, layout: ChannelsLast, *parts: Tensor) -> Tensor:
+    def forward(context: Any, layout: Layout, *parts: Tensor) -> Tensor:
         context.layout, context.widths = layout, [part.shape[1] for part in parts]
         joined = torch.cat([part.movedim(1, -1) for part in parts], -1)
-        return joined.movedim(-1, 1).detach()  # autograd forbids changing a view in place
+        # Detached, because autograd forbids changing a view in place.
+        return layout.pack(joined.movedim(-1, 1)).detach()
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:

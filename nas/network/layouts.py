@@ -1,9 +1,9 @@
-"""Two orders for activations in memory, and the operations that depend on the order.
+"""Orders for activations in memory, and the operations that depend on the order.
 
-In both, channels are dimension 1 and lie last in memory.
+In all of them, channels are dimension 1.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -15,27 +15,32 @@ from search_spaces.architecture import Conv, Pool
 from search_spaces.assembly import useful_kernel
 
 
-class ChannelsLast:
-    """[batch, channels, height, width]: what GPU libraries are tuned for."""
+@dataclass(frozen=True)
+class Layout:
+    """[batch, channels, height, width], in one of torch's memory formats."""
+
+    memory_format: torch.memory_format = torch.channels_last
 
     def enter(self, images: Tensor) -> Tensor:
-        return images.contiguous(memory_format=torch.channels_last)
+        return self.pack(images)
 
     def convolve(self, x: Tensor, kernel: Tensor, node: Conv) -> Tensor:
-        return functional.conv2d(x, kernel.movedim(-1, 1), None, node.stride, node.padding)
+        kernel = self.pack(kernel.movedim(-1, 1))
+        return functional.conv2d(x, kernel, None, node.stride, node.padding)
 
     def pool(self, x: Tensor, node: Pool) -> Tensor:
-        return pool(x, node)
+        return _Smooth.apply(x, node) if is_smoothing(node) else pool(x, node)
 
     def pack(self, x: Tensor) -> Tensor:
-        """A slice of channels as a tensor of its own."""
-        return x.contiguous(memory_format=torch.channels_last)
+        """The tensor without gaps, such as a slice of channels has."""
+        return x.contiguous(memory_format=self.memory_format)
 
     def features(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         return x.mean((2, 3), dtype=dtype)
 
 
-class BatchInner(ChannelsLast):
+@dataclass(frozen=True, kw_only=True)
+class BatchInner(Layout):
     """[groups, channels, height, width, images of a group]: halves convolutions' time on a CPU.
 
     oneDNN's inner loop runs along the last spatial dimension, and a row of 2 to 14 cells, most of
@@ -43,8 +48,8 @@ class BatchInner(ChannelsLast):
     and has no borders, and taps that fall on padding are skipped for all images at once.
     """
 
-    def __init__(self, groups: int) -> None:
-        self.groups = groups
+    groups: int
+    memory_format: torch.memory_format = torch.channels_last_3d
 
     def enter(self, images: Tensor) -> Tensor:
         grouped = images.unflatten(0, (self.groups, -1))
@@ -80,11 +85,8 @@ class BatchInner(ChannelsLast):
     def pool(self, x: Tensor, node: Pool) -> Tensor:
         # Pooling treats channels and images alike, so together they fill the vector registers.
         planes = x.movedim(1, -1).flatten(3).movedim(-1, 1)
-        planes = _Smooth.apply(planes, node) if is_smoothing(node) else pool(planes, node)
+        planes = super().pool(planes, node)
         return planes.movedim(1, -1).unflatten(3, (-1, x.shape[1])).movedim(-1, 1)
-
-    def pack(self, x: Tensor) -> Tensor:
-        return x.contiguous(memory_format=torch.channels_last_3d)
 
     def features(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         return x.movedim(1, -1).mean((1, 2), dtype=dtype).flatten(0, 1)
@@ -96,7 +98,11 @@ def is_smoothing(node: Pool) -> bool:
 
 
 class _Smooth(torch.autograd.Function):
-    """Average pooling whose gradient is again an average, several times faster than torch's."""
+    """Average pooling whose gradient is again an average.
+
+    Torch's own channels-last gradient is several times slower on a CPU, and is reported to be
+    wrong on CUDA (pytorch/pytorch#188344) and MPS (#175190).
+    """
 
     @staticmethod
     def forward(context: Any, x: Tensor, node: Pool) -> Tensor:

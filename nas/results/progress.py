@@ -13,6 +13,7 @@ _SCORING_COST = 0.3  # of an image, relative to training on it
 _SETUP_IMAGES = 500
 _PRIOR_SECONDS = 10  # how much the first estimate of speed counts against what is measured later
 _LOG_INTERVAL = 20
+_WIDTH = 78
 
 
 class Progress:
@@ -26,7 +27,7 @@ class Progress:
         self._seconds = float(_PRIOR_SECONDS)
         self._label, self._left, self._later = "", 0.0, 0.0
         self._finished = 0
-        self._deadline = math.inf
+        self.deadline = math.inf
         self._started = self._advanced = time.monotonic()
         self._shown = -math.inf
 
@@ -38,27 +39,26 @@ class Progress:
         return work * self._seconds / self._work_done
 
     @contextmanager
-    def phase(
-        self, label: str, work: float, later: float, minutes: float | None = None
-    ) -> Iterator[None]:
+    def phase(self, label: str, work: float, later: float) -> Iterator[None]:
         """`later` is the work of the phases after this one."""
         self._label, self._left, self._later = label, work, later
         self.detail, self._finished, self._shown = "", 0, -math.inf
         self._advanced = time.monotonic()
-        self._deadline = self._advanced + 60 * (minutes or math.inf)
+        self.deadline = math.inf
         try:
             yield
         finally:
             if sys.stderr.isatty():
-                print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+                print(f"\r{'':{_WIDTH}}\r", end="", file=sys.stderr, flush=True)
 
     def advance(self, job: Job, outcome: Outcome) -> None:
         self._work_done += self.work(job.images, test=job.test)
         self._seconds += outcome.seconds / self._workers
-        self.skip(job)
+        self.skip(job.images, test=job.test)
 
-    def skip(self, job: Job) -> None:
-        self._left = max(0, self._left - self.work(job.images, test=job.test))
+    def skip(self, images: int, *, test: bool = False) -> None:
+        """Count a training as done, without learning anything about speed from it."""
+        self._left = max(0, self._left - self.work(images, test=test))
         self._finished += 1
         self._advanced = time.monotonic()
 
@@ -67,13 +67,13 @@ class Progress:
         if not live and now - self._shown < _LOG_INTERVAL:
             return
         self._shown = now
-        phase_end = min(self._advanced + self.seconds_for(self._left), self._deadline)
+        phase_end = min(self._advanced + self.seconds_for(self._left), self.deadline)
         left = max(1, phase_end - now) + self.seconds_for(self._later)
         line = (
             f"[{format_duration(now - self._started)}] {self._label}: "
             f"{self.detail or f'{self._finished} done'}, about {format_duration(left)} to go"
         )
-        print(f"\r{line}\x1b[K" if live else line, end="" if live else "\n", file=sys.stderr)
+        print(f"\r{line:{_WIDTH}}" if live else line, end="" if live else "\n", file=sys.stderr)
 
 
 def format_duration(seconds: float) -> str:

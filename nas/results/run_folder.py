@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +18,9 @@ from nas.results.store import Store
 
 FORMAT = 1
 STUDY_NAME = "search"
+_CONFIG = "config.yaml"
 _LOCK = ".lock"
-# Options that may change when a run continues, because no result depends on them.
+# Options that may change when a run continues: they say where it runs, not what it is.
 _INCIDENTAL = {"run", "workers", "device", "data.cache", "data.path"}
 
 
@@ -31,7 +32,8 @@ class RunFolder:
         if journal.exists():  # a line cut short by a crash would corrupt the next one
             os.truncate(journal, journal.read_bytes().rfind(b"\n") + 1)
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._storage = JournalStorage(JournalFileBackend(str(journal), _AlreadyLocked()))
+        lock: Any = _AlreadyLocked()
+        self._storage = JournalStorage(JournalFileBackend(str(journal), lock))
         self.study = optuna.create_study(
             storage=self._storage,
             study_name=STUDY_NAME,
@@ -56,7 +58,7 @@ class RunFolder:
         return self._storage.get_trial_id_from_study_id_trial_number(study_id, number)
 
 
-class _AlreadyLocked(optuna.storages.journal._file.BaseJournalFileLock):
+class _AlreadyLocked:
     """The whole folder is locked, and a lock file of the journal's own could outlive a crash."""
 
     def acquire(self) -> bool:
@@ -66,22 +68,31 @@ class _AlreadyLocked(optuna.storages.journal._file.BaseJournalFileLock):
         pass
 
 
+def stored_config(path: Path) -> dict[str, Any] | None:
+    """The config of the run in this folder, or None if a run may start there."""
+    if (path / _CONFIG).is_file():
+        with suppress(yaml.YAMLError):
+            config = yaml.safe_load((path / _CONFIG).read_bytes())
+            if isinstance(config, dict) and config.get("format") == FORMAT and "space" in config:
+                return config
+    if path.is_file() or any(path.glob("[!.]*")):
+        raise UserError(f"run={path} exists and is not a run; name a new or empty folder")
+    return None
+
+
 @contextmanager
 def open_run(path: Path, config: dict[str, Any]) -> Iterator[RunFolder]:
     """Start a run in a new or empty folder, or continue one that has the same config."""
     config = {"format": FORMAT} | config
-    stored = path / "config.yaml"
-    if path.is_file() or (not stored.exists() and any(path.glob("[!.]*"))):
-        raise UserError(f"run={path} exists and is not a run; name a new or empty folder")
     path.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(path / _LOCK).acquire(timeout=0)
     except Timeout:
         raise UserError(f"run={path} is in use by another process") from None
     with lock:
-        if not stored.exists():
-            write_whole(stored, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
-        elif changes := list(_differences(yaml.safe_load(stored.read_bytes()), config)):
+        if (stored := stored_config(path)) is None:
+            write_whole(path / _CONFIG, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+        elif changes := list(_differences(stored, config)):
             raise UserError(
                 f"run={path} was started with other settings ({'; '.join(changes[:5])}); "
                 "name a new folder"

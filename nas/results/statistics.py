@@ -37,7 +37,9 @@ def difference(ours: ArrayLike, theirs: ArrayLike) -> Estimate:
     first, second = np.asarray(ours, float), np.asarray(theirs, float)
     per_image = first.mean(0) - second.mean(0)
     value = float(per_image.mean())
-    margin = math.hypot(_margin(first.mean(1), second.mean(1)), _margin(per_image))
+    # One imagined win and one loss keep a few images that all agree from proving a match.
+    over_images = _margin(np.append(per_image, (1, -1)))
+    margin = math.hypot(_margin(first.mean(1), second.mean(1)), over_images)
     return Estimate(value, value - margin, value + margin)
 
 

@@ -46,9 +46,8 @@ class Candidates:
         `given` sets some of its knobs.
         """
         for attempt in range(_ATTEMPTS):
-            point = {name: values.draw(generator) for name, values in self.ranges.items()}
-            if at_most is not None:
-                point[TARGET] = at_most
+            point = self._space.draw(generator)
+            point[TARGET] = self.ranges[TARGET].draw(generator) if at_most is None else at_most
             if (urgency := attempt / _ATTEMPTS) > 0.1:
                 # Near the edge of what the space can reach, lean more and more on its extremes.
                 extreme = generator.choice(self._extremes)
@@ -59,7 +58,8 @@ class Candidates:
                 return point
         return None
 
-    def check_reachable(self) -> None:
+    def check_reachable(self) -> Point:
+        """Refuse a budget that no candidate fits; otherwise return one that does."""
         lightest, smallest, heaviest = self._extremes
         low = self._cost(lightest, NARROWEST).flops
         high = self._cost(heaviest, WIDEST).flops
@@ -74,11 +74,12 @@ class Candidates:
                 f"with {format_amount(fewest)} parameters or more"
             )
         generator = random.Random(0)
-        if self.draw(generator) is None and self.draw(generator, self._budget.flops) is None:
+        if (point := self.draw(generator) or self.draw(generator, self._budget.flops)) is None:
             raise UserError(
                 f"no network of {format_amount(self.cost_range[0])} FLOPs or more fits within "
                 f"{self._budget}; raise budget.params or lower budget.flops ({reach})"
             )
+        return point
 
     @cached_property
     def _extremes(self) -> tuple[Point, Point, Point]:

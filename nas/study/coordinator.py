@@ -2,10 +2,11 @@
 
 import random
 import shlex
+from concurrent.futures import BrokenExecutor
 
 import torch
 
-from nas.errors import UserError
+from nas.errors import UserError, some
 from nas.results.exports import export
 from nas.results.files import write_json, write_whole
 from nas.results.plot import plot_front
@@ -27,13 +28,18 @@ _PRECISIONS = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp
 
 
 def coordinate(plan: Plan) -> None:
+    again = f"repeat the command with {shlex.quote(f'run={plan.run.as_posix()}')}"
     with open_run(plan.run, plan.resolved_config()) as folder:
         try:
             with local_workers(plan.dataset, plan.device, plan.workers) as workers:
                 _run(plan, folder, workers)
         except KeyboardInterrupt:
-            option = shlex.quote(f"run={plan.run}")
-            raise KeyboardInterrupt(f"To continue, repeat the command with {option}") from None
+            raise KeyboardInterrupt(f"To continue, {again}") from None
+        except (BrokenExecutor, torch.OutOfMemoryError, MemoryError):
+            raise UserError(
+                f"a worker ran out of memory or was killed; lower workers= and {again}, or start "
+                "anew with a smaller recipe.batch_size or data.size"
+            ) from None
 
 
 def _run(plan: Plan, folder: RunFolder, workers: LocalWorkers) -> None:
@@ -52,7 +58,7 @@ def _run(plan: Plan, folder: RunFolder, workers: LocalWorkers) -> None:
     )
 
     trainings = Trainings(folder.store, workers, progress)
-    with progress.phase("Searching", searching, rescaling + retraining, minutes):
+    with progress.phase("Searching", searching, rescaling + retraining):
         search = Search(plan, folder, trainings, progress)
         search.run()
     trials = trial_records(folder.study)
@@ -97,23 +103,24 @@ def _typical_network(plan: Plan) -> Architecture:
     """The candidate of median depth among a few near the budget."""
     candidates, generator = Candidates(plan.space, plan.dataset.task, plan.budget), random.Random(0)
     points = [candidates.draw(generator, plan.budget.flops) for _ in range(3)]
-    points = points if any(points) else [candidates.draw(random.Random(0))]
+    points = points if any(points) else [candidates.check_reachable()]
     networks = [network for point in points if point and (network := candidates.realize(point))]
     return sorted(networks, key=lambda network: len(network.blocks))[len(networks) // 2]
 
 
 def _print_plan(plan: Plan, search_seconds: float, comparison_seconds: float) -> None:
     data, task = plan.settings.data, plan.dataset.task
+    names = f" ({some(list(plan.dataset.classes), 3)})" if data.path else ""
     counts = plan.dataset.summary()
     precision = _PRECISIONS[training_dtype(torch.device(plan.device))]
     trials = f"{plan.trials} trials in " if plan.trials else "search for "
     print(
-        f"Plan: {data.path or data.name}, {task.classes} classes at {task.size} px "
+        f"Plan: {data.path or data.name}, {task.classes} classes{names} at {task.size} px "
         f"({counts['train']:,} train, {counts['val']:,} val, {counts['test']:,} test); "
         f"budget {plan.budget}; {plan.device}, {precision}, "
         f"{plan.workers} worker{'s' * (plan.workers > 1)}; "
         f"{trials}about {format_duration(search_seconds)}, "
-        f"then about {format_duration(comparison_seconds)} to compare",
+        f"then about {format_duration(comparison_seconds)} to compare; run={plan.run}",
         *(f"Note: {note}" for note in plan.notes),
         sep="\n",
         flush=True,

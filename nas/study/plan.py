@@ -13,6 +13,7 @@ from nas.config.settings import Settings
 from nas.data.dataset import Dataset
 from nas.data.sources import load_dataset
 from nas.errors import UserError
+from nas.results.run_folder import stored_config
 from nas.study.candidates import OCTAVES, Candidates
 from nas.study.rungs import Rungs
 from nas.training.job import Job
@@ -21,6 +22,9 @@ from search_spaces import Architecture, Budget, Space, cost, reference
 from search_spaces.budget import format_amount
 
 MOST_AUTOMATIC_EPOCHS = 50
+FEWEST_AUTOMATIC_STEPS = 100
+TRIALS_PER_WORKER = 4  # with fewer, most trials are drawn before the sampler has seen a result
+SHORT_RUNGS = [0.25]
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,9 @@ class Plan:
         except ValueError as error:
             raise UserError(str(error)) from None
 
+        if settings.run != "auto" and (stored := stored_config(Path(settings.run).expanduser())):
+            settings = _as_chosen_before(settings, stored)
+
         from nas.training.choice import choose_device
         from nas.training.devices import automatic_workers
 
@@ -67,12 +74,13 @@ class Plan:
         budget = Budget(_flops(settings.budget.flops, dataset, defaults), settings.budget.params)
         Candidates(space, dataset.task, budget).check_reachable()
 
-        trials = settings.search.trials
-        if trials == "auto":
-            trials = None if settings.search.minutes else defaults.trials
         workers = settings.workers
         if workers == "auto":
             workers = automatic_workers(device, dataset.task.size)
+        trials = settings.search.trials
+        if trials == "auto":
+            enough = max(defaults.trials, TRIALS_PER_WORKER * workers)
+            trials = None if settings.search.minutes else enough
         run = settings.run
         if run == "auto":
             run = f"runs/{space.family.name}-{datetime.now():%Y%m%d-%H%M%S}"
@@ -93,12 +101,20 @@ class Plan:
     @cached_property
     def rungs(self) -> Rungs:
         search, batch = self.settings.search, self.settings.recipe.batch_size
-        short = {math.ceil(share * self.images / batch) * batch for share in search.rungs}
+        short = {math.ceil(share * self.images / batch) * batch for share in self._short_rungs}
         lengths = [*sorted(length for length in short if length < self.images), self.images]
         tops = [self.budget.flops / 2**octave for octave in range(OCTAVES)]
         # The best within a compared budget is one of these bands' leaders.
         edges = sorted({*tops, *(budget.flops for budget in self.compared)}, reverse=True)
         return Rungs(lengths, search.keep, list(zip([*edges[1:], 0], edges, strict=True)))
+
+    @property
+    def _short_rungs(self) -> list[float]:
+        search = self.settings.search
+        if search.rungs != "auto":
+            return search.rungs
+        # These two learn from complete trials only, and rungs would leave them next to none.
+        return [] if search.sampler in ("gp", "nsga2") else SHORT_RUNGS
 
     @property
     def search_seed(self) -> int:
@@ -126,11 +142,21 @@ class Plan:
         config = asdict(self.settings)
         config |= {"run": str(self.run), "device": self.device, "workers": self.workers}
         config["budget"] = asdict(self.budget)
-        config["search"]["trials"] = self.trials
+        config["search"] |= {"trials": self.trials, "rungs": list(self._short_rungs)}
         config["compare"]["budgets"] = [budget.flops for budget in self.compared]
         config["data"] |= {"size": self.dataset.task.size, "fingerprint": self.dataset.fingerprint}
         config["recipe"]["images"] = self.images
         return config
+
+
+def _as_chosen_before(settings: Settings, stored: dict[str, Any]) -> Settings:
+    """A run that continues keeps its automatic values, whatever this machine would choose."""
+    sections = {}
+    for name in ("budget", "search", "compare", "data", "recipe"):
+        section = getattr(settings, name)
+        automatic = [option for option, value in vars(section).items() if value == "auto"]
+        sections[name] = replace(section, **{option: stored[name][option] for option in automatic})
+    return replace(settings, **sections)
 
 
 def _flops(flops: int | str, dataset: Dataset, defaults: _Defaults) -> int:
@@ -147,6 +173,7 @@ def _images(settings: Settings, dataset: Dataset, defaults: _Defaults) -> int:
         images = recipe.epochs * epoch
     elif recipe.images == "auto":
         images = min(defaults.images, MOST_AUTOMATIC_EPOCHS * epoch)
+        images = max(images, FEWEST_AUTOMATIC_STEPS * recipe.batch_size)
     else:
         images = recipe.images
     return math.ceil(images / recipe.batch_size) * recipe.batch_size

@@ -1,6 +1,7 @@
 """Where the next candidate comes from: a few fixed openings, then an Optuna sampler."""
 
 import random
+from functools import partial
 from typing import Any
 
 from optuna import Study, samplers
@@ -24,7 +25,7 @@ _STRIDE = "stem.stride"
 _OPTUNA_SAMPLERS: dict[str, Any] = {
     "random": samplers.RandomSampler,
     "tpe": samplers.TPESampler,
-    "nsga2": samplers.NSGAIISampler,
+    "nsga2": partial(samplers.NSGAIISampler, population_size=16),  # 50 would outlast a search
     "gp": samplers.GPSampler,
 }
 
@@ -56,7 +57,8 @@ class Proposer:
             if point := draw(self._generator, at_most, given) or draw(self._generator, at_most):
                 return self._study.ask().number, point
         # A trial cannot be taken back, so one is asked for only with a candidate in hand.
-        if (spare := draw(self._generator)) is None:
+        spare = draw(self._generator) or (None if count else self._candidates.check_reachable())
+        if spare is None:
             return None
         number = self._study.ask().number
         point = self._suggest(self._study.get_trials(deepcopy=False)[number]) or spare

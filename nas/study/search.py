@@ -33,6 +33,8 @@ class Search:
         minutes = plan.settings.search.minutes
         self._start = time.monotonic() - self._study.user_attrs.get("seconds", 0)
         self._allowed = None if minutes is None else 60 * minutes
+        if self._allowed is not None:
+            progress.deadline = self._start + self._allowed
         self._drawing = True
         self.exhausted = False
         """Whether the space ran out of networks before the search ran out of trials."""
@@ -62,6 +64,8 @@ class Search:
                     self._study.tell(trial.number, state=TrialState.PRUNED)
                 continue
             scores = [*trial.user_attrs.get("rung_scores", []), *(trial.values or [])[:1]]
+            for images in self._rungs.lengths[: len(scores)]:
+                self._progress.skip(images)
             self._climbers[about["fingerprint"]] = Climber(
                 trial.number, about["flops"], scores, ended=ended
             )

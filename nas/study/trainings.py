@@ -2,10 +2,9 @@
 
 from collections import deque
 from collections.abc import Iterable
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Protocol
 
-from nas.errors import UserError
 from nas.results.progress import Progress
 from nas.results.store import Store
 from nas.training.job import Job, Outcome
@@ -34,7 +33,7 @@ class Trainings:
     def start(self, job: Job) -> None:
         if (outcome := self._store.get(job)) is not None:
             if self._progress:
-                self._progress.skip(job)
+                self._progress.skip(job.images, test=job.test)
             self._ready.append((job, outcome))
         else:
             self._running[self._workers.train(job)] = job
@@ -44,13 +43,7 @@ class Trainings:
             done, _ = wait(self._running, timeout=1, return_when=FIRST_COMPLETED)
             for future in done:
                 job = self._running.pop(future)
-                try:
-                    outcome, weights = future.result()
-                except BrokenExecutor:
-                    raise UserError(
-                        "a worker was killed, most often for lack of memory; repeat the command "
-                        "with the same run= and fewer workers= to continue"
-                    ) from None
+                outcome, weights = future.result()
                 self._store.put(job, outcome, weights)
                 if self._progress:
                     self._progress.advance(job, outcome)

@@ -10,11 +10,10 @@ from nas.data.dataset import Images
 from nas.data.preprocessing import Preprocessing
 from nas.errors import UserError
 from nas.network.plain import build
-from nas.training.devices import training_dtype
+from nas.training.initialization import start_near_linear
 from nas.training.job import Job
 from nas.training.recipe import Augmentation, Recipe
 from nas.training.step import Step
-from nas.training.trainer import predict
 from search_spaces import reference
 
 
@@ -39,15 +38,26 @@ def _mps_problem(recipe: Recipe) -> str | None:
 
 
 def step_problem(device: torch.device, recipe: Recipe) -> str | None:
-    """Why a training step fails on the device, or None if it works."""
-    pixels = np.random.default_rng(0).integers(256, size=(4, 16, 16, 1), dtype=np.uint8)
-    architecture = reference("inception_v4", size=16, channels=1, classes=4, width=0.05)
-    job = Job(architecture, "", Augmentation(flip=True, shift=0.1), recipe, images=1, seed=0)
+    """What is wrong with an fp32 training step on the device, or None if it equals the CPU's."""
+    expected = _first_update(torch.device("cpu"), recipe)
     try:
-        images = Resident(Images(pixels, np.arange(4)), Preprocessing(16, [0.5], [0.3]), device)
-        network = build(architecture).to(device)
-        Step(network, job, images, training_dtype(device))()
-        finite = bool(predict(network, images).isfinite().all())
+        found = _first_update(device, recipe)
     except (RuntimeError, TypeError) as error:
         return f"a training step fails there ({str(error).splitlines()[0]})"
-    return None if finite else "a training step gives NaN there"
+    agrees = (found - expected).norm() <= 0.1 * expected.norm()
+    return None if agrees else "a training step gives wrong gradients there"
+
+
+def _first_update(device: torch.device, recipe: Recipe) -> torch.Tensor:
+    pixels = np.random.default_rng(0).integers(256, size=(32, 28, 28, 1), dtype=np.uint8)
+    images = Resident(Images(pixels, np.arange(32) % 4), Preprocessing(28, [0.5], [0.3]), device)
+    architecture = reference("inception_v3", size=28, channels=1, classes=4, width=0.05)
+    job = Job(architecture, "", Augmentation(flip=True, shift=0.1), recipe, images=1, seed=0)
+    torch.default_generator.manual_seed(0)
+    network = build(architecture)
+    start_near_linear(network)  # from a random start, rounding errors grow with every layer
+    torch.nn.init.normal_(network.head.weight, std=0.1)
+    first_kernel = next(network.to(device).parameters())  # its gradient passes through all layers
+    before = first_kernel.detach().clone()
+    Step(network, job, images, torch.float32)()
+    return (first_kernel.detach() - before).cpu()

@@ -3,11 +3,14 @@
 import math
 import os
 
+import psutil
 import torch
 
-from nas.network.layouts import BatchInner, ChannelsLast
+from nas.network.layouts import BatchInner, Layout
 
 LARGEST_BATCH_INNER_SIZE = 160
+MOST_WORKERS = 61  # Windows allows no more
+BYTES_PER_WORKER = 1_500_000_000
 MOST_WORKERS_PER_GPU = 3
 GPU_BYTES_PER_WORKER = 5 * 10**9
 LARGEST_SHARED_SIZE = 64
@@ -27,14 +30,15 @@ def training_dtype(device: torch.device) -> torch.dtype:
     return torch.float32
 
 
-def training_layout(device: torch.device, size: int, batch_size: int) -> ChannelsLast:
+def training_layout(device: torch.device, size: int, batch_size: int) -> Layout:
     """Batch-inner pays where oneDNN's x86 kernels meet small grids."""
     on_x86 = device.type == "cpu" and torch.cpu.get_capabilities()["architecture"] == "x86_64"
     # Torch keeps fp32 convolutions of a single group away from oneDNN.
     groups = math.gcd(batch_size, 4)
     if on_x86 and size <= LARGEST_BATCH_INNER_SIZE and groups > 1:
-        return BatchInner(groups)
-    return ChannelsLast()
+        return BatchInner(groups=groups)
+    # MPS has a record of wrong channels-last gradients.
+    return Layout(torch.contiguous_format if device.type == "mps" else torch.channels_last)
 
 
 def cpu_cores() -> int:
@@ -47,7 +51,9 @@ def cpu_cores() -> int:
 def automatic_workers(device: str, size: int) -> int:
     """One for each core of a CPU. On a GPU, a few take turns while others set up or are scored."""
     if device == "cpu":
-        return cpu_cores()
+        return max(
+            1, min(MOST_WORKERS, cpu_cores(), psutil.virtual_memory().total // BYTES_PER_WORKER)
+        )
     if not device.startswith("cuda") or size > LARGEST_SHARED_SIZE:
         return 1
     memory = torch.cuda.get_device_properties(device).total_memory
