@@ -10,6 +10,7 @@ from hypothesis import given, settings, strategies
 from torch.nn import functional
 
 import nas
+from nas.network import narrow_norm
 from nas.network.fused import Fused
 from nas.network.layouts import BatchInner, Layout
 from nas.training.devices import training_dtype
@@ -82,3 +83,24 @@ def test_the_cpus_own_kernels_are_right_on_tiny_grids(dtype):
             found = y, *torch.autograd.grad(y, (x, weight), layout.enter(upstream))
             for ours, theirs in zip(found, wanted, strict=True):
                 assert (ours - theirs).abs().max() <= 0.02 * theirs.abs().max(), (grid, node)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(torch.float64, 1e-9), (torch.float32, 1e-4), (torch.bfloat16, 0.01)]
+)
+def test_narrow_normalization_equals_torchs(dtype, tolerance):
+    torch.manual_seed(0)
+    layout = BatchInner(groups=4)
+    images = torch.randn(64, 8, 16, 16) * 2 + torch.randn(64, 8, 1, 1) + 3
+    x, upstream = (layout.enter(t).to(dtype) for t in (images, images + torch.randn_like(images)))
+    assert narrow_norm.suits(x)
+    statistics, results = torch.rand(4, 8) + 0.5, []
+    for normalizer, precision in ((layout, dtype), (Layout(), torch.float64)):
+        state = [
+            row.to(torch.promote_types(precision, torch.float32), copy=True) for row in statistics
+        ]
+        inputs = [t.requires_grad_() for t in (x.to(precision, copy=True), *state[2:])]
+        y = normalizer.normalize(inputs[0], state, 0.1, 1e-3)
+        results.append([y, *torch.autograd.grad(y, inputs, upstream.to(precision)), *state[:2]])
+    for ours, theirs in zip(*results, strict=True):
+        assert (ours - theirs).norm() <= tolerance * theirs.norm()

@@ -13,11 +13,12 @@ class Normalize:
     """Turns bytes [..., row, column, channel] into floats [..., channel, row, column]."""
 
     def __init__(self, preprocessing: Preprocessing, device: torch.device | None = None) -> None:
-        self._mean = torch.tensor(preprocessing.mean, device=device) * 255
-        self._std = torch.tensor(preprocessing.std, device=device) * 255
+        # Repeated along a whole row, because kernels are slow on an inner dimension of three.
+        statistics = torch.tensor([preprocessing.mean, preprocessing.std], device=device) * 255
+        self._mean, self._std = statistics[:, None].repeat(1, preprocessing.size, 1)
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        return ((pixels - self._mean) / self._std).movedim(-1, -3)
+        return pixels.float().sub_(self._mean).div_(self._std).movedim(-1, -3)
 
 
 class Resident:
@@ -55,5 +56,6 @@ class Resident:
         line = torch.arange(self.size, device=choices.device)
         rows = (line + down).clamp_(0, last)
         columns = (torch.where(mirrored == 1, last - line, line) + right).clamp_(0, last)
-        pixels = self.pixels[image[:, :, None], rows[:, :, None], columns[:, None, :]]
+        cells = ((image * self.size + rows) * self.size)[:, :, None] + columns[:, None, :]
+        pixels = self.pixels.flatten(0, 2).index_select(0, cells.flatten()).view(*cells.shape, -1)
         return self._normalize(pixels), self.labels[image[:, 0]]

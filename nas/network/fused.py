@@ -111,15 +111,14 @@ class Fused:
                 return (x.movedim(1, -1) + bias.to(x.dtype)).movedim(-1, 1)
         else:
             norms = [cast(nn.BatchNorm2d, layer.norm) for layer in pending]
+            state = (
+                merge_buffers([cast(Tensor, norm.running_mean) for norm in norms]),
+                merge_buffers([cast(Tensor, norm.running_var) for norm in norms]),
+                self.parameters.merge([norm.weight for norm in norms]),
+                self.parameters.merge([norm.bias for norm in norms]),
+            )
             finish = partial(
-                functional.batch_norm,
-                running_mean=merge_buffers([cast(Tensor, norm.running_mean) for norm in norms]),
-                running_var=merge_buffers([cast(Tensor, norm.running_var) for norm in norms]),
-                weight=self.parameters.merge([norm.weight for norm in norms]),
-                bias=self.parameters.merge([norm.bias for norm in norms]),
-                training=True,
-                momentum=self._momentum,
-                eps=first.norm.eps,
+                self._layout.normalize, state=state, momentum=self._momentum, epsilon=first.norm.eps
             )
         return [*operations, finish, *([torch.relu_] if first.node.relu else [])]
 

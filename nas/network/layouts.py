@@ -10,9 +10,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from nas.network import narrow_norm
 from nas.network.plain import pool
 from search_spaces.architecture import Conv, Pool
 from search_spaces.assembly import useful_kernel
+
+NormState = tuple[Tensor, Tensor, Tensor, Tensor]
+"""Running mean, running variance, weight and bias."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,9 @@ class Layout:
 
     def pool(self, x: Tensor, node: Pool) -> Tensor:
         return _Smooth.apply(x, node) if is_smoothing(node) else pool(x, node)
+
+    def normalize(self, x: Tensor, state: NormState, momentum: float, epsilon: float) -> Tensor:
+        return functional.batch_norm(x, *state, True, momentum, epsilon)
 
     def pack(self, x: Tensor) -> Tensor:
         """The tensor without gaps, such as a slice of channels has."""
@@ -87,6 +94,11 @@ class BatchInner(Layout):
         planes = x.movedim(1, -1).flatten(3).movedim(-1, 1)
         planes = super().pool(planes, node)
         return planes.movedim(1, -1).unflatten(3, (-1, x.shape[1])).movedim(-1, 1)
+
+    def normalize(self, x: Tensor, state: NormState, momentum: float, epsilon: float) -> Tensor:
+        if narrow_norm.suits(x):
+            return narrow_norm.NarrowNorm.apply(x, *state, momentum, epsilon)
+        return super().normalize(x, state, momentum, epsilon)
 
     def features(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         return x.movedim(1, -1).mean((1, 2), dtype=dtype).flatten(0, 1)

@@ -16,6 +16,9 @@ from torch import Tensor
 # as the usual five.
 _LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.7750, 2.0315
 ITERATIONS = 3
+# In multiply-adds.
+_SMALL_PRODUCT = 2**21
+_LARGE_PRODUCT = 2**23
 
 
 class Muon(torch.optim.Optimizer):
@@ -45,7 +48,7 @@ class Muon(torch.optim.Optimizer):
             matrix = chunk.view(rows, columns)
             wide = matrix if rows <= columns else matrix.T
             gain = math.sqrt(max(1, rows / columns))
-            similar[(len(wide) - 1).bit_length(), wide.shape[1].bit_length()].append((wide, gain))
+            similar[_bucket(*wide.shape)].append((wide, gain))
 
         self._batches: list[tuple[Tensor, Tensor]] = []
         self._matrices: list[Tensor] = []
@@ -53,7 +56,9 @@ class Muon(torch.optim.Optimizer):
         for members in similar.values():
             matrices, gains = zip(*members, strict=True)
             largest = [max(matrix.shape[axis] for matrix in matrices) for axis in (0, 1)]
-            batch = flat.new_zeros((len(matrices), *largest), dtype=dtype)
+            # On a CPU, a small product takes longer to start in bf16 than to finish in fp32.
+            small = flat.is_cpu and len(matrices) * largest[0] ** 2 * largest[1] < _SMALL_PRODUCT
+            batch = flat.new_zeros((len(matrices), *largest), dtype=flat.dtype if small else dtype)
             self._batches.append((batch, batch.new_tensor(gains).view(-1, 1, 1)))
             self._matrices += matrices
             self._slots += [batch[i, : m.shape[0], : m.shape[1]] for i, m in enumerate(matrices)]
@@ -73,6 +78,13 @@ class Muon(torch.optim.Optimizer):
             torch.mul(_orthogonalize(batch), gains, out=batch)
         torch._foreach_copy_(self._matrices, self._slots)
         flat.addcmul_(self._update.add_(flat, alpha=group["weight_decay"]), rate, value=-1)
+
+
+def _bucket(rows: int, columns: int) -> tuple[int, int]:
+    """The shape rounded up to powers of two, unless padding would cost more than it saves."""
+    if rows * rows * columns >= _LARGE_PRODUCT:
+        return rows, columns
+    return 1 << (rows - 1).bit_length(), 1 << (columns - 1).bit_length()
 
 
 def _orthogonalize(x: Tensor) -> Tensor:
