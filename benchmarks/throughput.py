@@ -33,6 +33,7 @@ from nas.training.devices import automatic_workers, cpu_cores, training_dtype
 from nas.training.job import Job
 from nas.training.recipe import Augmentation
 from nas.training.trainer import Trainer
+from nas.workers.process import dedicate_process
 from search_spaces import Architecture, Budget, Space, Task, cost, reference
 from search_spaces.assembly import published_knobs
 from search_spaces.budget import format_amount
@@ -50,7 +51,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Benchmark the throughput of a trial.")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--sizes", type=int, nargs="+", default=list(CASES), choices=list(CASES))
-    parser.add_argument("--seed", type=int, default=0, help="of the random networks")
+    parser.add_argument("--seed", type=int, default=1, help="of the random networks")
+    parser.add_argument("--skip-plain", action="store_true", help="leave out the slowest peer")
     parser.add_argument("--repeats", type=int, default=1)
     arguments = parser.parse_args()
     if arguments.device == "cuda" and not torch.cuda.is_available():
@@ -65,19 +67,26 @@ def _benchmark(dataset: Dataset, arguments: argparse.Namespace) -> None:
     flops, batch_size, *lengths = CASES[task.size]
     workers = automatic_workers(device, task.size)
     recipe = replace(_settings("inception_v3").recipe.without_length(), batch_size=batch_size)
-    columns = list(dict.fromkeys([(loop, n) for loop in ("plain", "tuned") for n in (1, workers)]))
+    peers = ["tuned"] if arguments.skip_plain else ["plain", "tuned"]
+    columns = list(dict.fromkeys([(loop, n) for loop in peers for n in (1, workers)]))
     columns.append(("ours", workers))
     print(f"\n{f'{task.size} px, images/s':34}", *(f"{loop} x{n:<3}" for loop, n in columns))
 
     ratios = []
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(workers, context, _import_everything) as pool:
+    with (
+        ProcessPoolExecutor(workers, context, _start, (False,)) as theirs,
+        ProcessPoolExecutor(workers, context, _start, (True,)) as ours,
+    ):
+        for pool in (theirs, ours):  # start every process before any clock does
+            list(pool.map(time.sleep, [3] * workers))
         for name, architecture in _networks(task, Budget(flops), arguments.seed):
             augmentation = Augmentation(flip=True, shift=0.0625)
             job = Job(architecture, "", augmentation, recipe, lengths[device == "cuda"], seed=0)
             speeds: dict[tuple[str, int], list[float]] = {column: [] for column in columns}
             for loop, count in columns * arguments.repeats:
                 trial = (loop, job, dataset, device, max(1, cpu_cores() // count))
+                pool = ours if loop == "ours" else theirs
                 spans = [f.result() for f in [pool.submit(_trial, *trial) for _ in range(count)]]
                 seconds = max(end for _, end in spans) - min(start for start, _ in spans)
                 speeds[loop, count].append(count * job.images / seconds)
@@ -120,8 +129,10 @@ def _networks(task: Task, budget: Budget, seed: int) -> Iterator[tuple[str, Arch
                 yield f"random {family[-2:]}{', residual' * residual}", network
 
 
-def _import_everything() -> None:
-    """The first optimizer imports half a second of modules, which no loop should pay for."""
+def _start(ours: bool) -> None:
+    if ours:
+        dedicate_process()
+    # The first optimizer imports half a second of modules, which no loop should pay for.
     torch.optim.SGD([torch.zeros(1)]).step()
 
 

@@ -16,6 +16,7 @@ from nas.data.dataset import Dataset
 from nas.training.devices import cpu_cores
 from nas.training.job import Job, Outcome
 from nas.training.trainer import Trainer
+from nas.workers.process import dedicate_process
 
 
 class LocalWorkers:
@@ -56,11 +57,8 @@ def _start(dataset: Dataset, device: str, threads: int) -> None:
     global _trainer
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the coordinator's to handle
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    # Room for one network's CPU kernels. The default keeps 300 MB for networks that are gone.
-    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "512")
-    os.environ.setdefault("LRU_CACHE_CAPACITY", "256")
+    dedicate_process()
     torch.set_num_threads(threads)
-    torch.backends.cudnn.allow_tf32 = False  # scores are promised in true fp32
     _trainer = Trainer(dataset, torch.device(device))
 
 
