@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from nas.data.dataset import Dataset
-from nas.training.job import Job, Outcome
+from nas.training.job import Job
+from search_spaces import cost
 
 _SCORING_COST = 0.3  # of an image, relative to training on it
+_FIXED_SHARE = 0.35  # of the time of a step, which a network of no FLOPs would still take
 _SETUP_IMAGES = 500
 _PRIOR_SECONDS = 10  # how much the first estimate of speed counts against what is measured later
 _LOG_INTERVAL = 20
@@ -19,7 +21,11 @@ _WIDTH = 78
 class Progress:
     """Counts work in training images. Without a terminal it prints a line now and then."""
 
-    def __init__(self, images_per_second: float, dataset: Dataset, workers: int) -> None:
+    def __init__(
+        self, images_per_second: float, dataset: Dataset, workers: int, budget: int
+    ) -> None:
+        """`images_per_second` is the speed of all workers on a network that fills the budget."""
+        self._budget = budget
         self.detail = ""
         self._val, self._test = (len(dataset.split(name).labels) for name in ("val", "test"))
         self._workers = workers
@@ -31,9 +37,10 @@ class Progress:
         self._started = self._advanced = time.monotonic()
         self._shown = -math.inf
 
-    def work(self, images: int, *, test: bool = False) -> float:
+    def work(self, images: int, flops: float, *, test: bool = False) -> float:
         """The work of one training, with its set-up and scoring."""
-        return images + _SETUP_IMAGES + _SCORING_COST * (self._val + self._test * test)
+        handled = images + _SETUP_IMAGES + _SCORING_COST * (self._val + self._test * test)
+        return handled * (_FIXED_SHARE + (1 - _FIXED_SHARE) * flops / self._budget)
 
     def seconds_for(self, work: float) -> float:
         return work * self._seconds / self._work_done
@@ -51,14 +58,16 @@ class Progress:
             if sys.stderr.isatty():
                 print(f"\r{'':{_WIDTH}}\r", end="", file=sys.stderr, flush=True)
 
-    def advance(self, job: Job, outcome: Outcome) -> None:
-        self._work_done += self.work(job.images, test=job.test)
-        self._seconds += outcome.seconds / self._workers
-        self.skip(job.images, test=job.test)
+    def advance(self, job: Job, seconds: float | None) -> None:
+        """Count a job as done. Without `seconds`, it came from the store."""
+        work = self.work(job.images, cost(job.architecture).flops, test=job.test)
+        if seconds is not None:
+            self._work_done += work
+            self._seconds += seconds / self._workers
+        self.skip(work)
 
-    def skip(self, images: int, *, test: bool = False) -> None:
-        """Count a training as done, without learning anything about speed from it."""
-        self._left = max(0, self._left - self.work(images, test=test))
+    def skip(self, work: float) -> None:
+        self._left = max(0, self._left - work)
         self._finished += 1
         self._advanced = time.monotonic()
 

@@ -1,6 +1,5 @@
 """One search from start to finish: search, compare, report and export."""
 
-import random
 import shlex
 from concurrent.futures import BrokenExecutor
 
@@ -22,7 +21,6 @@ from nas.study.trainings import Trainings
 from nas.training.devices import training_dtype
 from nas.training.job import Job
 from nas.workers.local import LocalWorkers, local_workers
-from search_spaces import Architecture
 
 _PRECISIONS = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp32"}
 
@@ -44,15 +42,16 @@ def coordinate(plan: Plan) -> None:
 
 def _run(plan: Plan, folder: RunFolder, workers: LocalWorkers) -> None:
     comparison = Comparison(plan)
-    speed = workers.images_per_second(plan.job(_typical_network(plan)))
-    progress = Progress(speed, plan.dataset, plan.workers)
+    speed = workers.images_per_second(_typical_job(plan, comparison))
+    flops = plan.budget.flops
+    progress = Progress(speed, plan.dataset, plan.workers, flops)
     rungs, minutes = plan.rungs, plan.settings.search.minutes
     searching = sum(
-        count * progress.work(length)
+        count * progress.work(length, plan.typical_flops)
         for count, length in zip(rungs.trainings(plan.trials or 10**9), rungs.lengths, strict=True)
     )
-    rescaling = len(comparison.rescaling_jobs) * progress.work(plan.images)
-    retraining = comparison.expected_retrainings * progress.work(plan.images, test=True)
+    rescaling = len(comparison.rescaling_jobs) * progress.work(plan.images, flops)
+    retraining = comparison.expected_retrainings * progress.work(plan.images, flops, test=True)
     _print_plan(
         plan, min(searching / speed, 60 * (minutes or 10**9)), (rescaling + retraining) / speed
     )
@@ -99,13 +98,14 @@ def _to_export(
     return jobs
 
 
-def _typical_network(plan: Plan) -> Architecture:
-    """The candidate of median depth among a few near the budget."""
-    candidates, generator = Candidates(plan.space, plan.dataset.task, plan.budget), random.Random(0)
-    points = [candidates.draw(generator, plan.budget.flops) for _ in range(3)]
-    points = points if any(points) else [candidates.check_reachable()]
-    networks = [network for point in points if point and (network := candidates.realize(point))]
-    return sorted(networks, key=lambda network: len(network.blocks))[len(networks) // 2]
+def _typical_job(plan: Plan, comparison: Comparison) -> Job:
+    """A job to time: a rescaled network of middling depth and stride, if any fits."""
+    if jobs := comparison.rescaling_jobs:
+        return jobs[len(jobs) // len(plan.compared) // 2]
+    candidates = Candidates(plan.space, plan.dataset.task, plan.budget)
+    architecture = candidates.realize(candidates.check_reachable())
+    assert architecture is not None
+    return plan.job(architecture)
 
 
 def _print_plan(plan: Plan, search_seconds: float, comparison_seconds: float) -> None:

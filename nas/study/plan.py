@@ -117,6 +117,11 @@ class Plan:
         return [] if search.sampler in ("gp", "nsga2") else SHORT_RUNGS
 
     @property
+    def typical_flops(self) -> float:
+        """The mean of costs that are spread evenly over the octaves below the budget."""
+        return self.budget.flops * (1 - 2**-OCTAVES) / math.log(2**OCTAVES)
+
+    @property
     def search_seed(self) -> int:
         return 1000 * self.settings.seed
 

@@ -65,7 +65,7 @@ class Search:
                 continue
             scores = [*trial.user_attrs.get("rung_scores", []), *(trial.values or [])[:1]]
             for images in self._rungs.lengths[: len(scores)]:
-                self._progress.skip(images)
+                self._progress.skip(self._progress.work(images, about["flops"]))
             self._climbers[about["fingerprint"]] = Climber(
                 trial.number, about["flops"], scores, ended=ended
             )
@@ -93,12 +93,12 @@ class Search:
         if self._allowed is None or count < len(self._rungs.bands):
             return share
         # Stop drawing while there is still time for the promotions that the trials have earned.
-        owed = 0
+        work = [self._progress.work(n, self._plan.typical_flops) for n in self._rungs.lengths]
+        owed = work[-1] * (self._plan.workers - 1)  # workers do not finish together
         for rung, expected in enumerate(self._rungs.trainings(count + 1)):
             finished = sum(len(climber.scores) > rung for climber in self._climbers.values())
-            owed += max(0, expected - finished) * self._rungs.lengths[rung]
-        tail = self._plan.images * (self._plan.workers - 1)  # workers do not finish together
-        needed = time.monotonic() - self._start + self._progress.seconds_for(owed + tail)
+            owed += max(0, expected - finished) * work[rung]
+        needed = time.monotonic() - self._start + self._progress.seconds_for(owed)
         return max(share, needed / self._allowed)
 
     def _draw(self) -> str | None:

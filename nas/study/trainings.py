@@ -33,7 +33,7 @@ class Trainings:
     def start(self, job: Job) -> None:
         if (outcome := self._store.get(job)) is not None:
             if self._progress:
-                self._progress.skip(job.images, test=job.test)
+                self._progress.advance(job, None)
             self._ready.append((job, outcome))
         else:
             self._running[self._workers.train(job)] = job
@@ -46,7 +46,7 @@ class Trainings:
                 outcome, weights = future.result()
                 self._store.put(job, outcome, weights)
                 if self._progress:
-                    self._progress.advance(job, outcome)
+                    self._progress.advance(job, outcome.seconds)
                 self._ready.append((job, outcome))
             if self._progress:
                 self._progress.show()
