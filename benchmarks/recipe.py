@@ -18,7 +18,7 @@ from search_spaces.space import fit_knobs
 
 NETWORK = "half depths, stem stride 4"
 LONG = 8  # times the default length
-SHARE = 0.4  # of SGD's images, which leaves room for Muon's slower steps within half the time
+SHARE = 0.36  # of SGD's images, which leaves room for Muon's slower steps within half the time
 RATES = (0.0125, 0.025, 0.05, 0.1, 0.2, 0.4)
 DECAYS = (5e-4, 5e-3)
 
