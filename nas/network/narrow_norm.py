@@ -46,7 +46,9 @@ class NarrowNorm(torch.autograd.Function):
         tiled = torch.stack([weight, bias, mean, variance]).repeat(1, CELLS_PER_ROW)
         context.save_for_backward(rows, tiled)
         context.epsilon = epsilon
-        return _like(x, torch.native_batch_norm(rows, *tiled, False, 0.0, epsilon)[0]).detach()
+        weight, bias, mean, variance = tiled
+        rows = torch.native_batch_norm(rows, weight, bias, mean, variance, False, 0.0, epsilon)[0]
+        return _like(x, rows).detach()
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
