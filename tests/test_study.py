@@ -173,6 +173,9 @@ def test_minutes_end_a_search_without_a_trial_count(search):
     results = search(Pretend(), "search.trials=auto", "search.minutes=0.02")
     assert len(results["trials"]) >= 3
     assert results["front"]
+    assert search(Pretend(stop_after=0), "search.trials=auto", "search.minutes=0.02") == results
+    with pytest.raises(UserError, match=r"search.minutes was 0.02, now None"):
+        search(Pretend(), "search.trials=auto")
 
 
 @pytest.mark.parametrize("stop_after", [5, 14, 20, 30])

@@ -160,7 +160,9 @@ def _as_chosen_before(settings: Settings, stored: dict[str, Any]) -> Settings:
     for name in ("budget", "search", "compare", "data", "recipe"):
         section = getattr(settings, name)
         automatic = [option for option, value in vars(section).items() if value == "auto"]
-        sections[name] = replace(section, **{option: stored[name][option] for option in automatic})
+        # A null follows from another option (no trial count, given minutes), so it is not kept.
+        chosen = {o: stored[name][o] for o in automatic if stored[name][o] is not None}
+        sections[name] = replace(section, **chosen)
     return replace(settings, **sections)
 
 
