@@ -101,7 +101,7 @@ class Plan:
     @cached_property
     def rungs(self) -> Rungs:
         search, batch = self.settings.search, self.settings.recipe.batch_size
-        short = {math.ceil(share * self.images / batch) * batch for share in self._short_rungs}
+        short = {_whole_batches(share * self.images, batch) for share in self._short_rungs}
         lengths = [*sorted(length for length in short if length < self.images), self.images]
         tops = [self.budget.flops / 2**octave for octave in range(OCTAVES)]
         # The best within a compared budget is one of these bands' leaders.
@@ -183,7 +183,11 @@ def _images(settings: Settings, dataset: Dataset, defaults: _Defaults) -> int:
         images = max(images, FEWEST_AUTOMATIC_STEPS * recipe.batch_size)
     else:
         images = recipe.images
-    return math.ceil(images / recipe.batch_size) * recipe.batch_size
+    return _whole_batches(images, recipe.batch_size)
+
+
+def _whole_batches(images: float, batch_size: int) -> int:
+    return math.ceil(images / batch_size) * batch_size
 
 
 def _compared(settings: Settings, budget: Budget, defaults: _Defaults) -> list[Budget]:
