@@ -2,6 +2,7 @@
 defaults:
   - _self_
   - space: null
+  - data/_options
   - data: fashion_subset
   - recipe: fast
   - profile: null
@@ -26,12 +27,6 @@ search:
 compare:
   seeds: 3
   budgets: auto
-
-data:
-  path: null
-  size: auto
-  split_seed: 0
-  cache: ${oc.env:XDG_CACHE_HOME,'~/.cache'}/inception-nas
 
 recipe:
   images: auto

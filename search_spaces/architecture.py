@@ -28,13 +28,18 @@ class Conv:
 
 @dataclass(frozen=True, slots=True)
 class Pool:
-    """Square pooling. `count_padding` says whether an average divides by padded cells too."""
+    """Square pooling.
+
+    `count_padding` says whether an average divides by padded cells too. With `ceil`, an unpadded
+    max pool adds a last window that hangs over the edge.
+    """
 
     kind: Literal["max", "average"]
     kernel: int = 3
     stride: int = 1
     padded: bool = True
     count_padding: bool = True
+    ceil: bool = False
 
     @property
     def padding(self) -> int:
@@ -50,10 +55,11 @@ class Concat:
 
 @dataclass(frozen=True, slots=True)
 class Residual:
-    """relu(input + scale * body(input))."""
+    """input + scale * body(input), then ReLU."""
 
     body: Chain
     scale: float
+    relu: bool = True
 
 
 Node = Conv | Pool | Concat | Residual

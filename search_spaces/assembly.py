@@ -185,7 +185,7 @@ def _trim(chain: Chain, shape: Shape) -> Chain:
             case Concat():
                 node = Concat(tuple(_trim(branch, shape) for branch in node.branches))
             case Residual():
-                node = Residual(_trim(node.body, shape), node.scale)
+                node = replace(node, body=_trim(node.body, shape))
         trimmed.append(node)
         shape = measure((node,), shape).shape
     return tuple(trimmed)

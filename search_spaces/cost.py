@@ -53,7 +53,9 @@ def _measure_node(node: Node, shape: Shape) -> Measure:
             params = weights + node.channels * (2 if node.norm else 1)
             return Measure(Shape(node.channels, height, width), weights * height * width, params)
         case Pool():
-            grid = _slide(shape, (node.kernel,) * 2, (node.padding,) * 2, node.stride)
+            overhang = node.stride - 1 if node.ceil else 0
+            reach = Shape(0, shape.height + overhang, shape.width + overhang)
+            grid = _slide(reach, (node.kernel,) * 2, (node.padding,) * 2, node.stride)
             return Measure(Shape(shape.channels, *grid), 0, 0)
         case Concat():
             shapes, flops, counts = zip(*(measure(b, shape) for b in node.branches), strict=True)

@@ -12,6 +12,7 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from nas.data.settings import TEXT_OPTIONS
 from nas.errors import UserError
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -19,11 +20,11 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 GROUPS = ("space", "data", "recipe", "profile")
 # Taken as typed: Hydra's grammar refuses accents, commas and brackets, and makes 2024 a number.
-_TEXT_OPTIONS = ("run", "device", "data.path", "data.cache")
+_TEXT_OPTIONS = ("run", "device", *(f"data.{name}" for name in TEXT_OPTIONS))
 
 
 def choices(group: str) -> list[str]:
-    return sorted(path.stem for path in (CONF / group).glob("*.yaml"))
+    return sorted(path.stem for path in (CONF / group).glob("[!_]*.yaml"))
 
 
 def compose_config(arguments: Sequence[str]) -> dict[str, Any]:

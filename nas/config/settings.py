@@ -80,14 +80,6 @@ class Settings:
     recipe: RecipeSettings
     space: dict[str, Any]
 
-    def __post_init__(self) -> None:
-        if self.data.name == "folder" and self.data.path is None:
-            raise ValueError("data=folder needs data.path=DIR")
-        if self.data.name != "folder" and self.data.path is not None:
-            raise ValueError(
-                f"give data={self.data.name} or data.path, not both (downloads go to data.cache)"
-            )
-
 
 def validate(config: dict[str, Any]) -> Settings:
     try:

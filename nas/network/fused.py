@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from nas.network.flat import FlatParameters, merge_buffers
 from nas.network.layouts import Layout, is_smoothing
-from nas.network.plain import Branches, ConvLayer, Network, PoolLayer, Shortcut
+from nas.network.plain import Branches, ConvLayer, Network, PoolLayer, Shortcut, add
 from search_spaces.architecture import Conv
 
 Operation = Callable[[Tensor], Tensor]
@@ -63,8 +63,8 @@ class Fused:
             case Branches():
                 return self._branches([list(branch.children()) for branch in layer])
             case Shortcut():
-                body, scale = self._close(self._chain(layer.body)), layer.scale
-                return [lambda x: torch.add(x, _run(body, x), alpha=scale).relu_()], []
+                body, node = self._close(self._chain(layer.body)), layer.node
+                return [lambda x: add(x, _run(body, x), node)], []
         raise TypeError(f"no fused form for {type(layer).__name__}")
 
     def _branches(self, branches: list[list[nn.Module]]) -> Open:

@@ -71,18 +71,25 @@ class Branches(nn.ModuleList):
 
 
 class Shortcut(nn.Module):
-    def __init__(self, body: nn.Sequential, scale: float) -> None:
+    def __init__(self, body: nn.Sequential, node: Residual) -> None:
         super().__init__()
         self.body = body
-        self.scale = scale
+        self.node = node
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.add(x, self.body(x), alpha=self.scale).relu_()
+        return add(x, self.body(x), self.node)
+
+
+def add(x: Tensor, change: Tensor, node: Residual) -> Tensor:
+    x = torch.add(x, change, alpha=node.scale)
+    return x.relu_() if node.relu else x
 
 
 def pool(x: Tensor, node: Pool) -> Tensor:
     if node.kind == "max":
-        return nn.functional.max_pool2d(x, node.kernel, node.stride, node.padding)
+        return nn.functional.max_pool2d(
+            x, node.kernel, node.stride, node.padding, ceil_mode=node.ceil
+        )
     return nn.functional.avg_pool2d(
         x, node.kernel, node.stride, node.padding, count_include_pad=node.count_padding
     )
@@ -105,4 +112,4 @@ def _layer(node: Node, shape: Shape, epsilon: float) -> nn.Module:
         case Concat():
             return Branches(_chain(branch, shape, epsilon) for branch in node.branches)
         case Residual():
-            return Shortcut(_chain(node.body, shape, epsilon), node.scale)
+            return Shortcut(_chain(node.body, shape, epsilon), node)
