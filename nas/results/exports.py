@@ -17,8 +17,8 @@ from nas.data.batches import Normalize
 from nas.data.dataset import Dataset
 from nas.data.preprocessing import Preprocessing, to_pixels
 from nas.errors import UserError
+from nas.files import write_json, write_whole
 from nas.network.plain import Network
-from nas.results.files import write_json, write_whole
 from nas.results.store import Store
 from nas.training.job import Job
 from search_spaces import Architecture, cost

@@ -13,7 +13,7 @@ from optuna.distributions import BaseDistribution
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from nas.errors import UserError
-from nas.results.files import write_whole
+from nas.files import write_whole
 from nas.results.store import Store
 
 FORMAT = 1

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from nas.results.files import write_json, write_whole
+from nas.files import write_json, write_whole
 from nas.training.job import Job, Outcome
 from search_spaces import Architecture
 

@@ -6,8 +6,8 @@ from concurrent.futures import BrokenExecutor
 import torch
 
 from nas.errors import UserError, some
+from nas.files import write_json, write_whole
 from nas.results.exports import export
-from nas.results.files import write_json, write_whole
 from nas.results.plot import plot_front
 from nas.results.progress import Progress, format_duration
 from nas.results.record import Entrant, TrialRecord, build_results, pareto_front, trial_records
