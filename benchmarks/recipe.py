@@ -13,10 +13,10 @@ from harness import make_plan, trainings_for
 
 from nas.results.statistics import difference
 from nas.training.job import Job, Outcome
-from search_spaces.baselines import rescalings
-from search_spaces.space import fit_knobs
+from search_spaces.assembly import fit_knobs
+from search_spaces.baselines import Rescaling
 
-NETWORK = "half depths, stem stride 4"
+NETWORK = Rescaling("inception_v3", "half depths", stride=4)
 LONG = 8  # times the default length
 SHARE = 0.36  # of SGD's images, which leaves room for Muon's slower steps within half the time
 RATES = (0.0125, 0.025, 0.05, 0.1, 0.2, 0.4)
@@ -25,9 +25,7 @@ DECAYS = (5e-4, 5e-3)
 
 def main() -> None:
     plan = make_plan()
-    task = plan.dataset.task
-    knobs = dict(rescalings(plan.space, task))[NETWORK]
-    architecture = fit_knobs(plan.space.family, knobs, task, plan.budget)
+    architecture = fit_knobs(NETWORK.knobs(plan.task.size), plan.task, plan.budget)
     assert architecture is not None
     fast = plan.job(architecture)
     sgd = make_plan("recipe=sgd").job(architecture)

@@ -15,7 +15,6 @@ import numpy as np
 from harness import make_plan, trainings_for
 from scipy import stats
 
-from nas.study.candidates import Candidates
 from nas.study.plan import Plan
 from nas.study.rungs import Climber, Rungs
 from nas.training.job import Outcome
@@ -58,7 +57,7 @@ def main() -> None:
         rungs = Rungs([round(s * plan.images) for s in (*shares, 1)], keep, plan.rungs.bands)
         scores, images, times, kept = [], [], [], {True: [], False: []}
         for field in fields:
-            top, trainings = _replay(field, rungs, [*shares, 1], plan.workers)
+            top, trainings = _replay(field, rungs, [*shares, 1], len(plan.devices))
             scores.append(mean(row.rescored for row in _picks(top, budgets)))
             images.append(sum(share for _, share in trainings) / len(field))
             spent = sum(row.outcomes[share].seconds for row, share in trainings)
@@ -73,7 +72,7 @@ def main() -> None:
 
 
 def _train(plan: Plan) -> list[Row]:
-    candidates, generator = Candidates(plan.space, plan.dataset.task, plan.budget), random.Random(0)
+    candidates, generator = plan.candidates(), random.Random(0)
     points = [point for _ in range(NETWORKS) if (point := candidates.draw(generator))]
     rows = []
     with trainings_for(plan) as trainings:

@@ -24,20 +24,22 @@ import torch
 from torch.nn import functional
 
 import nas
-from nas.config.compose import compose_config
-from nas.config.settings import Settings, validate
-from nas.data.batches import Resident
-from nas.data.dataset import SPLITS, Dataset, Images
+from nas.config.compose import read_settings
+from nas.config.settings import SearchSettings
+from nas.data.augmentation import Augmentation
+from nas.data.batches import Feed, Split
+from nas.data.dataset import Dataset
+from nas.data.sources import load_dataset
+from nas.machine import cpu_cores
 from nas.study.candidates import Candidates
-from nas.training.devices import automatic_workers, cpu_cores, training_dtype
+from nas.training.devices import training_dtype, worker_devices
 from nas.training.job import Job
-from nas.training.recipe import Augmentation
+from nas.training.store import Store
 from nas.training.trainer import Trainer
 from nas.workers.process import dedicate_process
 from search_spaces import Architecture, Budget, Space, Task, cost, reference
-from search_spaces.assembly import published_knobs
+from search_spaces.assembly import fit_knobs, knobs_of
 from search_spaces.budget import format_amount
-from search_spaces.space import fit_knobs
 
 # For each image size: the budget, the batch, and the images of a trial on a CPU and on a GPU.
 CASES = {
@@ -65,7 +67,7 @@ def main() -> None:
 def _benchmark(dataset: Dataset, arguments: argparse.Namespace) -> None:
     task, device = dataset.task, arguments.device
     flops, batch_size, *lengths = CASES[task.size]
-    workers = automatic_workers(device, task.size)
+    workers = len(worker_devices("cuda:0" if device == "cuda" else device, task.size))
     recipe = replace(_settings("inception_v3").recipe.without_length(), batch_size=batch_size)
     peers = ["tuned"] if arguments.skip_plain else ["plain", "tuned"]
     columns = list(dict.fromkeys([(loop, n) for loop in peers for n in (1, workers)]))
@@ -102,14 +104,15 @@ def _benchmark(dataset: Dataset, arguments: argparse.Namespace) -> None:
     print("geometric means:", ", ".join(f"{mean:.2f}" for mean in means))
 
 
-def _settings(family: str, *options: str) -> Settings:
-    return validate(compose_config([f"space={family}", *options]))
+def _settings(family: str, *options: str) -> SearchSettings:
+    return read_settings(SearchSettings, [f"space={family}", *options])
 
 
 def _noise(size: int, cache: Path) -> Dataset:
-    pixels = np.random.default_rng(0).integers(256, size=(512, size, size, 3), dtype=np.uint8)
-    splits = dict.fromkeys(SPLITS, Images(pixels, np.arange(512) % 10))
-    return Dataset.store(splits, tuple("0123456789"), cache)
+    pixels = np.random.default_rng(0).integers(256, size=(730, size, size, 3), dtype=np.uint8)
+    np.savez(cache / "noise.npz", images=pixels, labels=np.arange(len(pixels)) % 10)
+    options = f"data.path={cache / 'noise.npz'}", f"data.cache={cache}"
+    return load_dataset(_settings("inception_v3", *options).data, size)[0]
 
 
 def _networks(task: Task, budget: Budget, seed: int) -> Iterator[tuple[str, Architecture]]:
@@ -119,9 +122,7 @@ def _networks(task: Task, budget: Budget, seed: int) -> Iterator[tuple[str, Arch
         space = Space.from_dict(_settings(family, *options).space)
         if task.size == space.family.size:
             yield family, reference(family, **asdict(task))
-        elif fitted := fit_knobs(
-            space.family, published_knobs(space.family, task.size), task, budget
-        ):
+        elif fitted := fit_knobs(knobs_of(space.family, task.size), task, budget):
             yield family, fitted
         candidates = Candidates(space, task, budget)
         for _ in range(1 if task.size == space.family.size else 2):
@@ -139,28 +140,31 @@ def _start(ours: bool) -> None:
 def _trial(loop: str, job: Job, dataset: Dataset, name: str, threads: int) -> tuple[float, float]:
     torch.set_num_threads(threads)
     device = torch.device(name)
-    trainer = Trainer(dataset, device)
-    train = Resident(dataset.split("train"), dataset.preprocessing, device)
+    trainer = Trainer(dataset, device, Store(dataset.folder), checkpoint_seconds=0)
+    train = Split(dataset.split("train"), dataset.preprocessing, device)
     start = time.time()
     if loop == "ours":
-        _, step = trainer.prepare(job)
+        _, step, advance = trainer.prepare(job)
         for _ in range(step.count):
-            step()
+            advance()
     else:
         _by_hand(job, train, device, tuned=loop == "tuned")
     torch.get_device_module(device).synchronize()
     return start, time.time()
 
 
-def _by_hand(job: Job, train: Resident, device: torch.device, *, tuned: bool) -> None:
+def _by_hand(job: Job, train: Split, device: torch.device, *, tuned: bool) -> None:
     layout = torch.channels_last if tuned else torch.contiguous_format
     dtype = training_dtype(device) if tuned else torch.float32
     model = nas.build(job.architecture).to(device, memory_format=layout)
     optimizer = torch.optim.SGD(model.parameters(), 0.01, 0.9, nesterov=True, fused=tuned or None)
     scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
-    choices = train.draw(job.images, **asdict(job.augmentation), seed=job.seed)
-    for batch in choices.split(job.recipe.batch_size):
-        images, labels = train.augmented(batch)
+    feed = Feed(train, job.augmentation, job.recipe.batch_size, job.seed)
+    for step, position in enumerate(
+        torch.arange(-(-job.images // job.recipe.batch_size), device=device)
+    ):
+        feed.load(step)
+        images, labels = feed.batch(position[None])
         with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
             logits = model(images.contiguous(memory_format=layout))
             loss = functional.cross_entropy(logits, labels, label_smoothing=0.1)

@@ -4,12 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from nas.exports.folder import load
+    from nas.network.inference import for_inference
     from nas.network.plain import build
-    from nas.results.exports import load
+    from nas.network.pretrained import pretrained
 
-__all__ = ["build", "load"]
+__all__ = ["build", "for_inference", "load", "pretrained"]
 
-_HOMES = {"build": "nas.network.plain", "load": "nas.results.exports"}
+_HOMES = {
+    "build": "nas.network.plain",
+    "for_inference": "nas.network.inference",
+    "load": "nas.exports.folder",
+    "pretrained": "nas.network.pretrained",
+}
 
 
 def __getattr__(name: str) -> Any:

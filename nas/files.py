@@ -5,10 +5,12 @@ import io
 import json
 import os
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+_PARTIAL = ".partial-"
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -16,7 +18,7 @@ _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 def staged(path: Path) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{secrets.token_hex(4)}-{path.name}")
+    partial = _partial(path)
     try:
         yield partial
         with partial.open("r+b") as file:
@@ -43,3 +45,31 @@ def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
         for row in rows
     )
     write_whole(path, text.getvalue().encode("utf-8-sig", "backslashreplace"))
+
+
+@contextmanager
+def staged_folder(path: Path) -> Iterator[Path]:
+    """A folder to fill, which takes the place of `path` if the block succeeds."""
+    partial, replaced = _partial(path), _partial(path)
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        if path.exists():
+            path.rename(replaced)
+        partial.rename(path)
+    finally:
+        for folder in (partial, replaced):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_partials(folder: Path) -> None:
+    """Clear up after a process that was killed while writing."""
+    for path in [*folder.glob(f"{_PARTIAL}*"), *folder.glob(f"*/{_PARTIAL}*")]:
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f"{_PARTIAL}{secrets.token_hex(4)}-{path.name}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, Literal
 
@@ -118,6 +119,24 @@ class Architecture:
 _TYPES = {kind.__name__: kind for kind in (Conv, Pool, Concat, Residual, Stage, Head, Architecture)}
 
 
+def _is_count(value: Any) -> bool:
+    return type(value) is int and value > 0
+
+
+_RULES: dict[str, Callable[[Any], bool]] = {
+    **dict.fromkeys(("channels", "stride", "size", "classes"), _is_count),
+    **dict.fromkeys(
+        ("stages", "blocks", "branches", "body"), lambda v: type(v) is tuple and v != ()
+    ),
+    "kernel": lambda v: (
+        _is_count(v) or (type(v) is tuple and len(v) == 2 and all(map(_is_count, v)))
+    ),
+    "kind": lambda value: value in ("max", "average"),
+    # It becomes part of the names of weights and files.
+    "name": lambda value: isinstance(value, str) and value.isidentifier(),
+}
+
+
 def _encode(value: Any) -> Any:
     if isinstance(value, tuple):
         return [_encode(item) for item in value]
@@ -140,6 +159,9 @@ def _decode(value: Any) -> Any:
     if kind not in _TYPES:
         raise ValueError(f"unknown node type {kind!r}; the types are {', '.join(_TYPES)}")
     members = {name: _decode(item) for name, item in value.items() if name != "type"}
+    for name, member in members.items():
+        if name in _RULES and not _RULES[name](member):
+            raise ValueError(f"bad {kind} node: {name} is {value[name]!r}")
     try:
         return _TYPES[kind](**members)
     except TypeError as error:

@@ -1,14 +1,13 @@
 """The networks that a person gets without a search."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from search_spaces.architecture import Architecture
-from search_spaces.assembly import assemble, published_knobs
-from search_spaces.families import family_named
+from search_spaces.assembly import assemble, knobs_of
+from search_spaces.families import FAMILIES
 from search_spaces.knobs import Knobs, StageKnobs, StemKnobs, Task
-from search_spaces.ranges import Choice
 from search_spaces.space import Space
 
 _DEPTHS: dict[str, Callable[[int], int]] = {
@@ -25,31 +24,56 @@ def reference(
     channels: int = 3,
     classes: int = 1000,
     width: float = 1.0,
+    batch_norm: bool = True,
+    knobs: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> Architecture:
     """A hand-designed network; by default the published one, for ImageNet.
 
     Below 75 pixels every layer is padded, and the stem loses strides, last first, until the
-    first stage's grid is at least 7.
+    first stage's grid is at least 7. `knobs` changes it, as in `{"stages": {"depth": 2}}`.
     """
-    family = family_named(name)
-    task = Task(size or family.size, channels, classes)
-    return assemble(family, published_knobs(family, task.size), task, width)
+    space = single_network(name, knobs or {})
+    task = Task(size or space.family.size, channels, classes, batch_norm)
+    return assemble(space.knobs({}, task), task, width)
 
 
-def rescalings(space: Space, task: Task) -> Iterator[tuple[str, Knobs]]:
-    """The space's hand-designed network at three depths, crossed with the space's stem strides."""
-    published = published_knobs(space.family, task.size)
-    strides = space.ranges.get("stem.stride")
-    stems = (
-        [StemKnobs(int(stride)) for stride in strides.values]
-        if isinstance(strides, Choice)
-        else [stem for stem in published.values() if isinstance(stem, StemKnobs)]
-    )
-    for label, shorten in _DEPTHS.items():
-        stages: Knobs = {
-            name: replace(knobs, depth=shorten(knobs.depth))
-            for name, knobs in published.items()
+def single_network(name: str, knobs: Mapping[str, Any], prefix: str = "knobs.") -> Space:
+    """The space that holds only this family's network with these knobs changed."""
+    space = Space.from_dict({**knobs, "family": name}, prefix)
+    for knob in space.free:
+        raise ValueError(f"{prefix}{knob} must be one value")
+    return space
+
+
+class Rescaling(NamedTuple):
+    family: str
+    depths: str
+    stride: int
+
+    def __str__(self) -> str:
+        return f"{self.family} with {self.depths}, stem stride {self.stride}"
+
+    def knobs(self, size: int) -> Knobs:
+        family = FAMILIES[self.family]
+        depths = {
+            f"{name}.depth": _DEPTHS[self.depths](knobs.depth)
+            for name, knobs in knobs_of(family, size).items()
             if isinstance(knobs, StageKnobs)
         }
-        for stem in stems:
-            yield f"{label}, stem stride {stem.stride}", published | stages | {"stem": stem}
+        return knobs_of(family, size, {"stem.stride": self.stride, **depths})
+
+
+def rescalings(space: Space, task: Task) -> Iterator[Rescaling]:
+    """The space's hand-designed network at three depths, crossed with the space's stem strides."""
+    stem = knobs_of(space.family, task.size)["stem"]
+    assert isinstance(stem, StemKnobs)
+    strides = space.ranges.get("stem.stride")
+    for depths in _DEPTHS:
+        for stride in strides.extremes if strides else [stem.stride]:
+            yield Rescaling(space.family.name, depths, int(stride))
+
+
+def other_families(space: Space) -> list[str]:
+    """The families, besides its own, that the space takes parts from."""
+    modules = [r.extremes for name, r in space.ranges.items() if name.endswith(".module")]
+    return [f for f in FAMILIES if f != space.family.name and any(f in m for m in modules)]

@@ -28,17 +28,24 @@ class Budget:
         return f"{format_amount(self.flops)} FLOPs{params}"
 
 
-def fit_width(at_width: Callable[[float], Architecture], budget: Budget) -> Architecture | None:
-    """The network at the largest width within the budget, or None if no width is."""
+def fit_width(
+    at_width: Callable[[float], Architecture],
+    budget: Budget,
+    also: Callable[[Architecture], bool] = lambda _: True,
+) -> Architecture | None:
+    """The network at the largest width within the budget, or None if no width is.
+
+    `also` is a further limit that a wider network cannot meet more easily.
+    """
     low, high = NARROWEST, WIDEST
     best = at_width(low)
-    if not budget.allows(cost(best)):
+    if not (budget.allows(cost(best)) and also(best)):
         return None
     # Cost never falls as width grows, so bisection finds the last step within the budget.
     while high / low > 1.0005:
         middle = math.sqrt(low * high)
         architecture = at_width(middle)
-        if budget.allows(cost(architecture)):
+        if budget.allows(cost(architecture)) and also(architecture):
             low, best = middle, architecture
         else:
             high = middle

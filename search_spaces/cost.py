@@ -1,5 +1,7 @@
 """Shapes, FLOPs and parameters by arithmetic. One FLOP is one multiply-add."""
 
+from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 from search_spaces.architecture import Architecture, Chain, Concat, Conv, Node, Pool, Residual
@@ -24,6 +26,17 @@ class Measure(NamedTuple):
     params: int
 
 
+class Block(NamedTuple):
+    """A top-level node in its place."""
+
+    part: str
+    node: Node
+    input: Shape
+    output: Shape
+    flops: int
+    params: int
+
+
 def cost(architecture: Architecture) -> Cost:
     """The multiply-adds of convolutions and linear layers for one image, and the parameters."""
     trunk = measure(architecture.blocks, input_shape(architecture))
@@ -34,6 +47,30 @@ def cost(architecture: Architecture) -> Cost:
 
 def input_shape(architecture: Architecture) -> Shape:
     return Shape(architecture.channels, architecture.size, architecture.size)
+
+
+def walk(architecture: Architecture) -> Iterator[Block]:
+    shape = input_shape(architecture)
+    for stage in architecture.stages:
+        for node in stage.blocks:
+            block = Block(stage.name, node, shape, *_measure_node(node, shape))
+            yield block
+            shape = block.output
+
+
+def parts(architecture: Architecture) -> dict[str, list[Block]]:
+    return {name: list(run) for name, run in groupby(walk(architecture), lambda b: b.part)}
+
+
+def layers(chain: Chain, shape: Shape) -> Iterator[tuple[Conv | Pool, Shape]]:
+    """Every convolution and pool, with the shape of its input."""
+    for node in chain:
+        if isinstance(node, Conv | Pool):
+            yield node, shape
+        else:
+            for branch in node.branches if isinstance(node, Concat) else [node.body]:
+                yield from layers(branch, shape)
+        shape = _measure_node(node, shape).shape
 
 
 def measure(chain: Chain, shape: Shape) -> Measure:

@@ -3,24 +3,32 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Factorization = Literal["5x5", "3x3", "asymmetric"]
+Factorization = Literal["5x5", "3x3", "3x3_linear", "one_3x3", "asymmetric"]
+Pooling = Literal["published", "max", "average"]
+Order = Literal["parallel", "pool_first", "conv_first"]
 STEM_STRIDES = (1, 2, 4, 8)
 BRANCHES = ("point", "short", "long", "pool")
+STAGES = ("stage_a", "stage_b", "stage_c")
+GROUPS = {"stages": STAGES, "reductions": ("reduction_a", "reduction_b")}
+"""Names that stand for several parts at once."""
 
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """The images that a network takes and the number of classes it tells apart."""
+    """What all networks of a study have in common."""
 
     size: int
     channels: int
     classes: int
+    batch_norm: bool = True
 
 
 @dataclass(frozen=True, slots=True)
 class StemKnobs:
     stride: int = 8
     width: float = 1.0
+    module: str = ""
+    """The family that this part is taken from."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,14 +38,19 @@ class StageKnobs:
     depth: int
     factorization: Factorization
     n: int = 3
+    bank: bool = False
     width: float = 1.0
     point: float = 1.0
     short: float = 1.0
     long: float = 1.0
     pool: float = 1.0
     bottleneck: float = 1.0
+    naive: bool = False
+    pooling: Pooling = "published"
+    drop: str = "nothing"
     residual: bool = False
     scale: float = 0.2
+    module: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +58,8 @@ class ReductionKnobs:
     """`split` is the share of output channels from strided convolutions; None is as published."""
 
     split: float | None = None
+    order: Order = "parallel"
+    module: str = ""
 
 
 Section = StemKnobs | StageKnobs | ReductionKnobs

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, get_args
 
-from search_spaces.knobs import BRANCHES, STEM_STRIDES, Factorization
+from search_spaces.families import FAMILIES
+from search_spaces.knobs import BRANCHES, STEM_STRIDES, Factorization, Order, Pooling
 
 Value = bool | int | float | str
 
@@ -77,10 +78,15 @@ _LIMITS = {
     "depth": _Limit("a whole number from 1 to 50", lambda v: type(v) is int and 1 <= v <= 50, int),
     "factorization": _one_of(*get_args(Factorization)),
     "n": _one_of(*range(3, 17, 2)),
-    "residual": _one_of(False, True),
+    "module": _one_of(*FAMILIES),
+    "pooling": _one_of(*get_args(Pooling)),
+    "drop": _one_of("nothing", *BRANCHES),
+    "order": _one_of(*get_args(Order)),
+    **dict.fromkeys(("residual", "bank", "naive"), _one_of(False, True)),
     "scale": _numbers(0.01, 1),
     "split": _numbers(0.05, 0.95),
-} | dict.fromkeys(("width", "bottleneck", *BRANCHES), _numbers(1 / 16, 16))
+    **dict.fromkeys(("width", "bottleneck", *BRANCHES), _numbers(1 / 16, 16)),
+}
 
 
 def parse_range(name: str, written: object) -> Range:
@@ -89,24 +95,24 @@ def parse_range(name: str, written: object) -> Range:
 
     def checked(value: Any) -> Any:
         if not limit.holds(value):
-            raise ValueError(f"space.{name} must be {limit.wanted}, not {value!r}")
+            raise ValueError(f"{name} must be {limit.wanted}, not {value!r}")
         return value
 
     if not isinstance(written, Mapping):
         values = written if isinstance(written, list) else [written]
         if not values:
-            raise ValueError(f"space.{name} is an empty list; give {limit.wanted}")
+            raise ValueError(f"{name} is an empty list; give {limit.wanted}")
         return Choice(tuple(dict.fromkeys(map(checked, values))))
     if limit.interval is None:
-        raise ValueError(f"space.{name} takes {limit.wanted}, or a list of them, not an interval")
+        raise ValueError(f"{name} takes {limit.wanted}, or a list of them, not an interval")
     log = written.get("log", False)
     if set(written) - {"log"} != {"low", "high"} or not isinstance(log, bool):
         raise ValueError(
-            f"space.{name} takes low, high and optionally log (true or false), not {dict(written)}"
+            f"{name} takes low, high and optionally log (true or false), not {dict(written)}"
         )
     low, high = checked(written["low"]), checked(written["high"])
     if low > high:
-        raise ValueError(f"space.{name} has low={low} above high={high}")
+        raise ValueError(f"{name} has low={low} above high={high}")
     if math.isclose(low, high):
         return Choice((low,))
     return Interval(low, high, log, whole=limit.interval is int)

@@ -1,37 +1,60 @@
+import json
+import math
+import os
 import random
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
 from hypothesis import strategies
 
-from nas.config.compose import compose_config
-from nas.config.settings import validate
-from nas.data.batches import Resident
+from nas.config.compose import choices, read_settings
+from nas.config.settings import SearchSettings
+from nas.data.batches import Split
 from nas.data.dataset import Images
 from nas.data.preprocessing import Preprocessing
-from search_spaces import Space, Task
+from nas.network.plain import build
+from nas.training.job import DIVERGED, Outcome
+from nas.training.store import Store
+from nas.training.trainer import _weights
+from search_spaces import Space, Task, cost
+from search_spaces.families import FAMILIES as FAMILIES
 
-FAMILIES = ("inception_v3", "inception_v4")
+PROJECT = Path(__file__).parents[1]
+CPU = torch.device("cpu")
 
 
 def settings_for(*arguments):
-    return validate(compose_config(["+space=inception_v3", *map(str, arguments)]))
+    return read_settings(SearchSettings, ["+space=inception_v3", *map(str, arguments)])
 
 
 def space_for(*arguments):
     return Space.from_dict(settings_for(*arguments).space)
 
 
-SPACES = {name: space_for(f"space={name}", "space.stem.stride=[1,2,4,8]") for name in FAMILIES}
+SPACES = {n: space_for(f"space={n}", "space.stem.stride=[1,2,4,8]") for n in choices("space")}
+EVERY_KNOB = space_for(
+    "space=inception",
+    "space.stem.stride=[1,2,4,8]",
+    "space.stages.depth=[1,2]",
+    "space.stages.naive=[false,true]",
+    "space.stages.factorization=[5x5,3x3,3x3_linear,one_3x3,asymmetric]",
+    "space.reductions.order=[parallel,pool_first,conv_first]",
+)
+RECIPES = {
+    name: replace(settings_for(f"recipe={name}").recipe.without_length(), batch_size=16)
+    for name in choices("recipe")
+}
 
 
 @strategies.composite
-def architectures(draw, sizes=(8, 13, 28, 32), widths=(0.02, 0.06, 0.12)):
-    """Random points of the shipped spaces."""
+def architectures(draw, sizes=(8, 13, 28, 32), widths=(0.02, 0.06, 0.12), space=EVERY_KNOB):
     generator = random.Random(draw(strategies.integers(0, 10**6)))
-    space = SPACES[generator.choice(FAMILIES)]
-    task = Task(generator.choice(sizes), generator.choice((1, 3)), generator.choice((2, 10)))
+    shape = generator.choice(sizes), generator.choice((1, 3)), generator.choice((2, 10))
+    task = Task(*shape, batch_norm=generator.random() > 0.15)
     return space.architecture(space.draw(generator), task, generator.choice(widths))
 
 
@@ -44,14 +67,65 @@ def randomize_norms(model):
             torch.nn.init.uniform_(module.running_var, 0.5, 1.5)
 
 
-CPU = torch.device("cpu")
-RECIPES = {
-    name: replace(settings_for(f"recipe={name}").recipe.without_length(), batch_size=16)
-    for name in ("fast", "sgd")
-}
+def noise(size, channels, device=CPU, count=10, streams=False):
+    """Every other image of a file. Normalization leaves their values as they are."""
+    pixels = np.random.default_rng(0).integers(256, size=(2 * count, size, size, channels))
+    images = Images(pixels.astype(np.uint8), 2 * np.arange(count), np.arange(count) % 2)
+    preprocessing = Preprocessing(size, [0] * channels, [1 / 255] * channels)
+    return Split(images, preprocessing, device, streams=streams)
 
 
-def noise(size, channels, device=CPU, count=10):
-    pixels = np.random.default_rng(0).integers(256, size=(count, size, size, channels))
-    images = Images(pixels.astype(np.uint8), np.arange(count) % 2)
-    return Resident(images, Preprocessing(size, [0] * channels, [1 / 255] * channels), device)
+def command_line(name, *arguments, python=()):
+    return [sys.executable, *python, "-m", f"nas.{name}", *map(str, arguments)]
+
+
+ENVIRONMENT = {"PYTHONPATH": str(PROJECT)}
+
+
+def command(name, *arguments, python=(), status=0, **options):
+    line = command_line(name, *arguments, python=python)
+    result = subprocess.run(
+        line, capture_output=True, text=True, env=os.environ | ENVIRONMENT, timeout=600, **options
+    )
+    assert result.returncode == status, result.stderr
+    return result
+
+
+def results_of(run):
+    return json.loads((run / "results.json").read_bytes())
+
+
+class Pretend:
+    """Workers that make scores up instead of training."""
+
+    hardware = "pretended workers"
+
+    def __init__(self, count=2, fails=lambda job: False, stop_after=None, failure=DIVERGED):
+        self.count, self.fails, self.stop_after, self.failure = count, fails, stop_after, failure
+        self.jobs, self._ended = [], []
+
+    def serve(self, setup):
+        self.store, self.tests = Store(setup.run), setup.dataset.summary()["test"]
+        return self
+
+    def images_per_second(self, job):
+        return 1e6
+
+    def start(self, job):
+        if len(self.jobs) == self.stop_after:
+            raise KeyboardInterrupt
+        self.jobs.append(job)
+        luck = random.Random(job.key)
+        score = 0.03 * math.log(cost(job.architecture).flops * job.images) + luck.gauss(0, 0.01)
+        hits = "".join(str(int(luck.random() < score)) for _ in range(self.tests * job.test))
+        outcome = Outcome(0.01, None, score, 1 - score, hits, curve=[2.0, 1 - score])
+        if self.fails(job):
+            outcome = Outcome(0.01, self.failure)
+        if outcome.failure in (None, DIVERGED):
+            torch.manual_seed(job.seed)
+            keep = job.keep_weights and not outcome.failure
+            self.store.put(job, outcome, _weights(build(job.architecture)) if keep else None)
+        self._ended.append((job, outcome))
+
+    def wait(self, seconds):
+        return [self._ended.pop(0)]

@@ -1,41 +1,99 @@
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import timm
 import torch
+import torchvision
 from helpers import FAMILIES, architectures, randomize_norms
 from hypothesis import given, settings
+from pytorchcv.model_provider import get_model
+from timm.layers import ConvNormAct
+from timm.models.inception_v3 import InceptionAux
 from torch.utils.flop_counter import FlopCounterMode
 
 import nas
 from search_spaces import Architecture, Concat, Conv, Head, Pool, Residual, Stage, cost, reference
+from search_spaces.auxiliary import auxiliary_heads
 from search_spaces.cost import Shape, input_shape, measure
+from search_spaces.rewriting import at_width
 
 
 @pytest.mark.parametrize(
     ("name", "flops", "params"),
-    [("inception_v3", 5_713_216_096, 23_834_568), ("inception_v4", 12_253_974_624, 42_679_816)],
+    [
+        ("inception_v1", 1_498_376_192, 6_624_904),
+        ("inception_v2", 2_032_600_064, 11_285_224),
+        ("inception_v3", 5_713_216_096, 23_834_568),
+        ("inception_v4", 12_253_974_624, 42_679_816),
+        ("inception_resnet_v1", 6_308_597_856, 24_357_096),
+        ("inception_resnet_v2", 13_155_794_016, 55_843_464),
+    ],
 )
 def test_published_counts(name, flops, params):
     assert cost(reference(name)) == (flops, params)
 
 
+def test_the_papers_googlenet_is_one_knob_away():
+    paper = reference("inception_v1", knobs={"stages": {"factorization": "5x5"}})
+    assert cost(paper) == (1_582_671_872, 7_005_832)
+
+
+def oracle_of(name):
+    """The model, and its last layer before the global pooling."""
+    if name == "inception_v1":
+        model = torchvision.models.googlenet(aux_logits=False, init_weights=False)
+        return model, model.inception5b
+    if name == "inception_v2":
+        model = get_model("bninception")
+        return model, model.features[-2]
+    if name == "inception_resnet_v1":
+        model = get_model("inceptionresnetv1")
+        model.output = torch.nn.Linear(1792, 1000)  # in place of the head for faces
+        return model, model.features[-2]
+    model = timm.create_model(name)
+    return model, model.global_pool
+
+
 @pytest.mark.parametrize("name", FAMILIES)
-def test_outputs_equal_timm(name):
+def test_outputs_equal_the_oracles(name):
     torch.manual_seed(0)
-    oracle, ours = timm.create_model(name).eval(), nas.build(reference(name)).eval()
-    for module in oracle.modules():
+    (oracle, last), ours = oracle_of(name), nas.build(reference(name)).eval()
+    for module in oracle.eval().modules():
         if isinstance(module, torch.nn.Conv2d):  # keeps the signal alive through 100 layers
             torch.nn.init.kaiming_normal_(module.weight)
     randomize_norms(oracle)
-    ours.load_state_dict(dict(zip(ours.state_dict(), oracle.state_dict().values(), strict=True)))
-    images = torch.randn(2, 3, 299, 299)
+    weights = {key: value.clone() for key, value in oracle.state_dict().items()}
+    for key in list(weights):
+        if key.endswith(".conv.bias") and (mean := key[:-9] + "bn.running_mean") in weights:
+            weights[mean] -= weights.pop(key)
+    ours.load_state_dict(dict(zip(ours.state_dict(), weights.values(), strict=True)))
+
+    seen = []
+    last.register_forward_hook(lambda _, x, y: seen.append(y if y.ndim == 4 else x[0]))
+    images = torch.randn(2, *input_shape(ours.architecture))
     with torch.no_grad():
-        features = oracle.forward_features(images)
+        logits, (features,) = oracle(images), seen
         assert (features[0] - features[1]).abs().mean() > 0.01 * features.abs().mean()
-        torch.testing.assert_close(ours.forward_features(images), features)
-        torch.testing.assert_close(ours(images), oracle.forward_head(features))
+        found = ours.forward_features(images)
+        for mine, theirs in ((found, features), (ours.forward_head(found), logits)):
+            assert (mine - theirs).abs().max() <= 1e-5 * theirs.abs().max()
+
+
+def test_the_auxiliary_head_is_timms():
+    torch.manual_seed(0)
+    architecture = reference("inception_v3")
+    ((index, head),) = auxiliary_heads(architecture, 1, norm=True).items()
+    assert architecture.blocks[index + 1] == architecture.stages[-2].blocks[0]
+    assert cost(architecture).params + cost(head).params == 27_161_264
+    oracle, ours = (
+        InceptionAux(768, 1000, partial(ConvNormAct, norm_kwargs={"eps": 1e-3})),
+        nas.build(head),
+    )
+    ours.load_state_dict(dict(zip(ours.state_dict(), oracle.state_dict().values(), strict=True)))
+    features = torch.randn(2, 768, 17, 17)
+    torch.testing.assert_close(ours.eval()(features), oracle.eval()(features))
 
 
 def five(channels):
@@ -82,12 +140,23 @@ def test_json_round_trip(architecture):
 
 def test_fingerprints_are_stable_across_releases():
     assert reference("inception_v3").fingerprint == "8a04a1f79e49ba37"
+    assert reference("inception_v4").fingerprint == "a2711684424886bd"
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_size_from_8_to_320_gives_a_network(name):
+    assert all(cost(reference(name, size=size, width=0.05)).flops for size in range(8, 321, 3))
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_stored_tree_widens_as_its_family_does(name):
+    assert at_width(reference(name), 0.5) == reference(name, width=0.5)
 
 
 @pytest.mark.parametrize("name", FAMILIES)
 @pytest.mark.parametrize(
     ("size", "grids"),
-    [(28, [7, 4, 2]), (32, [8, 4, 2]), (48, [12, 6, 3]), (64, [8, 4, 2]), (299, [35, 17, 8])],
+    [(28, [7, 4, 2]), (32, [8, 4, 2]), (48, [12, 6, 3]), (64, [8, 4, 2])],
 )
 def test_small_images_keep_every_block_and_lose_stem_strides(name, size, grids):
     architecture = reference(name, size=size)

@@ -1,10 +1,7 @@
-import subprocess
-import sys
-
 import pytest
-from helpers import settings_for, space_for
+from helpers import command, settings_for, space_for
 
-from nas.config.compose import GROUPS, choices, compose_config
+from nas.config.compose import GROUPS, choices
 from nas.errors import UserError
 from nas.study.plan import Plan
 from search_spaces import cost, reference
@@ -12,7 +9,7 @@ from search_spaces.ranges import Choice, Interval
 
 
 def test_space_works_with_and_without_the_plus():
-    assert compose_config(["space=inception_v4"]) == compose_config(["+space=inception_v4"])
+    assert settings_for("space=inception_v4") == settings_for("+space=inception_v4")
 
 
 @pytest.mark.parametrize(
@@ -54,7 +51,7 @@ def test_paths_stay_text(text):
 @pytest.mark.parametrize(
     ("argument", "message"),
     [
-        ("space=inception_v9", "the choices are inception_v3, inception_v4"),
+        ("space=inception_v9", "the choices are inception, inception_resnet_v1"),
         ("space=missing.yaml", "cannot read the space missing.yaml"),
         ("data=mnist", "the choices are cifar10, cifar100"),
         ("data=folder", "needs data.path"),
@@ -73,11 +70,19 @@ def test_paths_stay_text(text):
         ("seed", "expected OPTION=VALUE"),
         ("device=tpu", "auto, cpu, cuda"),
         ("space.stage_a.dept=2", "unknown knob space.stage_a.dept; the knobs are depth"),
-        ("space.stage_z.depth=2", "unknown option space.stage_z.depth"),
+        ("space.stage_z.depth=2", "unknown part space.stage_z; the parts are stem"),
         ("space.stage_a.n=4", "space.stage_a.n must be one of 3, 5, 7"),
         ("space.stage_a.n.high=9", "not an interval"),
         ("space.stage_a.depth.low=7", "low=7 above high=4"),
-        ("space.stage_a.factorization=7x7", "one of 5x5, 3x3, asymmetric"),
+        ("space.stage_a.factorization=7x7", "one of 5x5, 3x3, 3x3_linear"),
+        ("space.stages=2", "space.stage_a must hold knobs"),
+        ("principles.enforce=[deep]", "all, or a list of gentle_volume"),
+        ("principles.balance.lo=1", "did you mean principles.balance.low"),
+        ("baselines=[resnet]", "unknown family 'resnet'"),
+        ("recipe.auxiliary=true", "'plain' or 'bn'"),
+        ("arch=inception_v3", "unknown option arch"),
+        ("storage=nonsense", "storage=: "),
+        ("storage=postgresql://me:p@ss@127.0.0.1/x", "as %40"),
     ],
 )
 def test_mistakes_get_one_line_with_the_choices(argument, message):
@@ -100,19 +105,27 @@ def test_named_budgets_and_epochs():
     assert 0 <= plan.images - 2 * 11_050 < plan.settings.recipe.batch_size
 
 
-def command(*arguments):
-    line = [sys.executable, "-X", "importtime", "-m", "nas.search", *arguments]
-    return subprocess.run(line, capture_output=True, text=True)
+def test_a_group_of_parts_sets_each_part_that_is_not_set_itself():
+    ranges = space_for("space.stage_b.depth=3", "space.stages.depth=2").ranges
+    assert [ranges[f"stage_{stage}.depth"].values for stage in "abc"] == [(2,), (3,), (2,)]
 
 
-def test_help_needs_no_heavy_import():
-    result = command("--help")
-    assert (result.returncode, "budget.flops" in result.stdout) == (0, True)
+def test_presets_set_the_augmentation_and_single_options_win():
+    data = settings_for("data=cifar10", "augment=strong", "data.flip=false").data
+    assert (data.flip, data.shift, data.crop) == (False, 0, 0.35)
+
+
+@pytest.mark.parametrize("name", ["search", "train", "ablate", "describe", "report", "export"])
+def test_help_needs_no_heavy_import(name):
+    result = command(name, "--help", python=["-X", "importtime"])
+    assert result.stdout.startswith(f"usage: python -m nas.{name}")
     assert "torch" not in result.stderr
 
 
-def test_a_missing_space_is_one_line():
-    result = command()
-    lines = [line for line in result.stderr.splitlines() if not line.startswith("import time:")]
-    assert result.returncode == 2
-    assert lines == ["error: name a space: +space=inception_v3|inception_v4|FILE.yaml"]
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("search", "name a space"), ("train", "arch= is required"), ("report", "name the search's")],
+)
+def test_a_missing_option_is_one_line(name, message):
+    (line,) = command(name, status=2).stderr.splitlines()
+    assert line.startswith(f"error: {message}")

@@ -1,6 +1,7 @@
 """What a CUDA graph needs of the step, checked without a GPU, and the graph itself on one."""
 
 from contextlib import contextmanager
+from dataclasses import replace
 from unittest.mock import Mock
 
 import pytest
@@ -10,13 +11,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import nas
+from nas.data.augmentation import Augmentation
 from nas.network.layouts import Layout
 from nas.training import step as step_module
 from nas.training.choice import step_problem
 from nas.training.devices import training_dtype
 from nas.training.graphs import EAGER_STEPS, GraphedStep
 from nas.training.job import Job
-from nas.training.recipe import Augmentation
 from nas.training.step import Step
 from search_spaces import Task
 
@@ -25,11 +26,12 @@ ARCHITECTURE = SPACES["inception_v4"].architecture(
 )
 
 
-def start(recipe, device, dtype, steps=8):
+def start(recipe, device, dtype, steps=8, streams=False):
     torch.manual_seed(0)
+    recipe = replace(RECIPES[recipe], dropout=0)  # graphs handle it, but not with the same numbers
     network = nas.build(ARCHITECTURE).to(device)
-    job = Job(ARCHITECTURE, "", Augmentation(True, 0.1), RECIPES[recipe], 16 * steps, seed=0)
-    return network, Step(network, job, noise(16, 3, torch.device(device), count=64), dtype)
+    job = Job(ARCHITECTURE, "", Augmentation(True, 0.1, 0.5), recipe, 16 * steps, seed=0)
+    return network, Step(network, job, noise(16, 3, torch.device(device), 64, streams), dtype)
 
 
 def weights(network):
@@ -62,8 +64,9 @@ def test_every_step_is_the_same_kernels_and_reads_nothing_back(gpu_layout, recip
     step()
     traces = [Trace(), Trace()]
     for trace in traces:
+        step.load()
         with trace:
-            step()
+            step.compute()
     assert traces[0].calls == traces[1].calls
     names = " ".join(name for name, _ in traces[0].calls)
     assert "convolution_backward" in names
@@ -101,11 +104,15 @@ def pretend_cuda(monkeypatch):
 
 def test_a_captured_step_is_replayed(pretend_cuda, monkeypatch):
     monkeypatch.setattr(torch.cuda, "graph", contextmanager(lambda *_, **__: (yield)))
-    step = Mock(count=10)
+    step = Mock()
     graphed = GraphedStep(step)
-    for _ in range(graphed.count):
+    for _ in range(10):
         graphed()
-    assert (step.call_count, graphed.graph.replay.call_count) == (EAGER_STEPS + 1, 10 - EAGER_STEPS)
+    assert step.load.call_count == 10
+    assert (step.compute.call_count, graphed.graph.replay.call_count) == (
+        EAGER_STEPS + 1,
+        10 - EAGER_STEPS,
+    )
 
 
 def test_a_failed_capture_continues_eagerly_and_says_so(pretend_cuda, monkeypatch, capsys):
@@ -133,14 +140,15 @@ def test_a_step_on_cuda_equals_one_on_the_cpu(monkeypatch, recipe):
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "default"])
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_the_graph_trains_like_the_eager_step(monkeypatch, recipe, precision):
+    monkeypatch.setattr("nas.data.batches._MOST_STEPS_PER_LOAD", 5)
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     default = training_dtype(torch.device("cuda"))
     dtype = {"fp32": torch.float32, "fp16": torch.float16, "default": default}[precision]
     changes = []
     for wrap in (lambda step: step, lambda step: step, GraphedStep):
-        network, step = start(recipe, "cuda", dtype, steps=12)
+        network, step = start(recipe, "cuda", dtype, steps=12, streams=wrap is GraphedStep)
         before, step = weights(network), wrap(step)
-        for _ in range(step.count):
+        for _ in range(12):
             step()
         changes.append(weights(network) - before)
     assert step.graph is not None

@@ -20,8 +20,13 @@ def load(*arguments):
     return load_dataset(settings_for(*arguments).data, largest=64)
 
 
+def pixels_of(dataset, split):
+    images = dataset.split(split)
+    return images.pixels[images.rows]
+
+
 def pictures(dataset, split):
-    return {pixels.tobytes() for pixels in dataset.split(split).pixels}
+    return {pixels.tobytes() for pixels in pixels_of(dataset, split)}
 
 
 def test_the_bundled_subset_is_small_balanced_and_disjoint():
@@ -45,8 +50,8 @@ def test_labels_follow_folder_names_in_every_split(tmp_path, write_classes):
     dataset, _ = load(f"data.path={tmp_path}")
     assert dataset.classes == ("blue", "green", "red")
     assert [len(dataset.split(name).labels) for name in SPLITS] == [51, 9, 8]
-    for pixels, labels in map(dataset.split, SPLITS):
-        assert (2 - pixels.mean((1, 2)).argmax(1) == labels).all()
+    for pixels, rows, labels in map(dataset.split, SPLITS):
+        assert (2 - pixels[rows].mean((1, 2)).argmax(1) == labels).all()
 
 
 def test_a_class_may_be_called_train(tmp_path, write_classes):
@@ -97,6 +102,7 @@ def test_no_image_is_on_two_sides(tmp_path, write_classes):
         (lambda root: (root / "train/cat").mkdir(parents=True), "either class folders, or train"),
         (lambda root: [(root / a / b).mkdir() for a in ("red", "green") for b in "xy"], "'x', 'y'"),
         (lambda root: Image.new("F", (8, 8)).save(root / "red/f.tif"), r"f.tif \(32-bit"),
+        (lambda root: (root / "red/up").symlink_to(root), "up links to a folder that contains"),
         (shutil.rmtree, "is not a folder"),
     ],
 )
@@ -131,9 +137,9 @@ def test_fashion_mnist_as_downloaded(tmp_path):
         (raw / f"{prefix}-labels-idx1-ubyte").write_bytes(struct.pack(">2i", 2049, count) + labels)
     dataset, _ = load("data=fashion_mnist", f"data.cache={tmp_path}")
     assert dataset.classes == fashion_subset.CLASSES
-    assert (dataset.split("test").pixels[..., 0] == pixels).all()
+    assert (pixels_of(dataset, "test")[..., 0] == pixels).all()
     bigger, _ = load("data=fashion_mnist", f"data.cache={tmp_path}", "data.size=40")
-    assert bigger.split("test").pixels.shape == (20, 40, 40, 1)
+    assert pixels_of(bigger, "test").shape == (20, 40, 40, 1)
 
 
 @pytest.mark.parametrize(
@@ -151,7 +157,7 @@ def test_cifar_as_downloaded(tmp_path, monkeypatch, name, source, key):
     (folder / source.meta["filename"]).write_bytes(pickle.dumps({source.meta["key"]: list("xyz")}))
     dataset, _ = load(f"data={name}", f"data.cache={tmp_path}")
     assert dataset.classes == ("x", "y", "z")
-    assert (dataset.split("test").pixels == planes.transpose(0, 2, 3, 1)).all()
+    assert (pixels_of(dataset, "test") == planes.transpose(0, 2, 3, 1)).all()
 
 
 def test_a_failed_download_is_one_line(tmp_path, monkeypatch):

@@ -9,13 +9,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from helpers import PROJECT, command, settings_for
 from PIL import Image
 
 import nas
 from nas.data import fashion_subset
+from nas.data.sources import load_dataset
+from nas.exports.onnx_graph import runner
 from search_spaces import cost
-
-PROJECT = Path(__file__).parents[1]
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +38,12 @@ def smoke(tmp_path_factory):
         text=True,
     )
     assert result.returncode == 0, result.stderr
-    assert (site / "nas/conf/space/inception_v3.yaml").exists()
+    for folder, installed in (("conf", "nas/conf"), ("nas", "nas")):
+        for path in (source / folder).rglob("*.*"):
+            assert (
+                path.suffix == ".pyc"
+                or (site / installed / path.relative_to(source / folder)).exists()
+            )
     assert [path.name for path in elsewhere.iterdir()] == ["runs"]
     (run,) = (elsewhere / "runs").iterdir()
     return run, json.loads((run / "results.json").read_text()), result
@@ -54,7 +60,10 @@ def test_the_user_sees_plan_progress_front_verdicts_and_files(smoke):
         assert verdict["verdict"] in line
     assert len(results["verdicts"]) == 3
     assert str(Path("runs", run.name, "export", "best")) in result.stdout
-    assert Image.open(run / "front.png").format == "PNG"
+    assert Image.open(run / "front.png").format == Image.open(run / "preview.png").format == "PNG"
+    assert len((run / "trials.csv").read_text().splitlines()) == 1 + len(results["trials"])
+    assert len((run / "splits.csv").read_text().splitlines()) == 1 + 15_500
+    assert all(row["latency_ms"] > 0 for row in results["comparison"])
 
 
 def test_the_export_is_the_model_that_was_scored(smoke):
@@ -62,12 +71,16 @@ def test_the_export_is_the_model_that_was_scored(smoke):
     model = nas.load(run / "export/best")
     assert not model.training
     assert model.classes == list(fashion_subset.CLASSES)
-    pixels, labels = fashion_subset.read("test")
-    batch = torch.stack([model.preprocess(Image.fromarray(image[..., 0])) for image in pixels])
+    pixels, rows, labels = load_dataset(settings_for().data, 64)[0].split("test")
+    batch = torch.stack(
+        [model.preprocess(Image.fromarray(image[..., 0])) for image in pixels[rows]]
+    )
     with torch.no_grad():
         accuracy = (model(batch).argmax(1).numpy() == labels).mean()
     assert accuracy > 0.4
     assert accuracy == pytest.approx(results["exports"]["best"]["test_accuracy"], abs=1.1 / 2500)
+    logits = runner((run / "export/best/model.onnx").read_bytes(), 1)(batch.numpy())
+    assert (logits.argmax(1) == labels).mean() == pytest.approx(accuracy, abs=1.1 / 2500)
 
 
 def test_every_front_member_is_exported(smoke):
@@ -76,6 +89,19 @@ def test_every_front_member_is_exported(smoke):
         architecture = nas.load(run / f"export/trial_{number}").architecture
         assert architecture.fingerprint == results["trials"][number]["fingerprint"]
         assert cost(architecture).flops == results["trials"][number]["flops"]
+
+
+def test_the_export_command_completes_the_best_network_within_a_budget(smoke):
+    run, results, _ = smoke
+    cheapest = results["trials"][results["front"][0]]
+    name = f"trial_{cheapest['number']}" if len(results["front"]) > 1 else "best"
+    printed = command("export", f"run={run}", f"budget.flops={cheapest['flops']}").stdout
+    assert printed.startswith(str(run / "export" / name))
+    assert {"config.json", "model.onnx", "model.pt2", "README.md"} < {path.name for path in (run / "export" / name).iterdir()}
+    assert (
+        "no network of the front"
+        in command("export", f"run={run}", "budget.flops=1k", status=2).stderr
+    )
 
 
 def test_bad_exports_are_named(smoke, tmp_path):

@@ -15,6 +15,7 @@ from nas.network.fused import Fused
 from nas.network.layouts import BatchInner, Layout
 from nas.training.devices import training_dtype
 from search_spaces import Conv, reference
+from search_spaces.auxiliary import auxiliary_heads
 from search_spaces.cost import input_shape
 
 LAYOUTS = [Layout(), BatchInner(groups=2), BatchInner(groups=3), Layout(torch.contiguous_format)]
@@ -29,7 +30,7 @@ def check_equal(architecture, layout):
     images = torch.randn(6, *input_shape(architecture), dtype=torch.float64)
     labels = torch.arange(6) % 2
 
-    expected, logits = plain(images), fused(images)
+    expected, (logits,) = plain(images), fused(images)
     torch.testing.assert_close(logits, expected)
     functional.cross_entropy(expected, labels).backward()
     fused.parameters.backward(functional.cross_entropy(logits, labels))
@@ -49,9 +50,35 @@ def test_outputs_gradients_and_statistics_are_exact(architecture, layout):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS[:2])
-@pytest.mark.parametrize(("name", "size"), [("inception_v3", 75), ("inception_v4", 91)])
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [("inception_v1", 75), ("inception_v2", 96), ("inception_v3", 75), ("inception_v4", 91)],
+)
 def test_unpadded_networks_are_exact(name, size, layout):
     check_equal(reference(name, size=size, classes=2, width=0.05), layout)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS[:2])
+@pytest.mark.parametrize(("size", "norm"), [(16, True), (107, False)])
+def test_auxiliary_heads_read_the_trunk_and_send_their_gradients_into_it(size, norm, layout):
+    torch.manual_seed(0)
+    architecture = reference("inception_v1", size=size, classes=2, width=0.05)
+    trunk = nas.build(architecture).double()
+    heads = {i: nas.build(h).double() for i, h in auxiliary_heads(architecture, 2, norm).items()}
+    shared, shared_heads = copy.deepcopy((trunk, heads))
+    fused = Fused(shared, layout, torch.float64, auxiliary=shared_heads)
+    x = images = torch.randn(6, *input_shape(architecture), dtype=torch.float64)
+    expected = []
+    for index, block in enumerate(block for stage in trunk.stages for block in stage):
+        x = block(x)
+        expected += [heads[index](x)] if index in heads else []
+    main, *logits = fused(images)
+    torch.testing.assert_close(logits[::-1], expected)
+    sum(expected).square().sum().backward()
+    fused.parameters.backward(sum(logits).square().sum() + 0 * main.sum())
+    torch.optim.SGD([fused.parameters.filters], 1).step()
+    first = next(trunk.parameters())
+    torch.testing.assert_close(next(shared.parameters()), first - first.grad)
 
 
 def test_sibling_convolutions_run_as_one():
@@ -71,8 +98,10 @@ def test_the_cpus_own_kernels_are_right_on_tiny_grids(dtype):
     torch.manual_seed(0)
     kernels = [((k, k), 1) for k in (1, 3, 5)] + [((3, 3), 2)]
     kernels += [(shape, 1) for n in (3, 7) for shape in ((1, n), (n, 1))]
+    kernels += [((7, 7), 2), (None, 1)]  # GoogLeNet's first, and an auxiliary head's last
     for grid, (kernel, stride), groups in itertools.product((1, 2, 3, 4, 7), kernels, (2, 4)):
-        layout, node = BatchInner(groups=groups), Conv(40, kernel, stride)
+        node = Conv(40, kernel or (grid, grid), stride, padded=kernel is not None)
+        layout, kernel = BatchInner(groups=groups), node.kernel
         x = torch.randn(32, 24, grid, grid).to(dtype).requires_grad_()
         weight = torch.randn(40, *kernel, 24).to(dtype).requires_grad_()
         exact = Layout().convolve(x.double(), weight.double(), node)

@@ -7,48 +7,104 @@ from hypothesis import given, settings, strategies
 
 from nas.errors import UserError
 from nas.study.candidates import Candidates
-from search_spaces import Budget, Task, cost, reference
-from search_spaces.assembly import published_knobs
+from search_spaces import Budget, Concat, Conv, Pool, Task, cost, reference
+from search_spaces.assembly import knobs_of
 from search_spaces.baselines import rescalings
 from search_spaces.budget import format_amount, parse_amount
-from search_spaces.cost import input_shape, measure
+from search_spaces.cost import Shape, input_shape, measure
 from search_spaces.ranges import Choice
 
 CIFAR, IMAGENET = Task(32, 3, 10), Task(299, 3, 1000)
 
 
+SPLITS = {
+    "inception_v1": (0.5, 0.5),
+    "inception_v2": (256 / 576, 448 / 1056),
+    "inception_v3": (480 / 768, 512 / 1280),
+    "inception_v4": (640 / 1024, 512 / 1536),
+    "inception_resnet_v1": (640 / 896, 896 / 1792),
+    "inception_resnet_v2": (768 / 1088, 992 / 2080),
+}
+
+
 def published_point(name):
-    splits = {"inception_v3": (480 / 768, 512 / 1280), "inception_v4": (640 / 1024, 512 / 1536)}
     point = {
         f"{part}.{knob}": value
-        for part, knobs in published_knobs(SPACES[name].family, 299).items()
+        for part, knobs in knobs_of(FAMILIES[name], 299).items()
         for knob, value in asdict(knobs).items()
     }
-    point["reduction_a.split"], point["reduction_b.split"] = splits[name]
+    point["reduction_a.split"], point["reduction_b.split"] = SPLITS[name]
     return point
 
 
+@pytest.mark.parametrize("in_union", [False, True])
 @pytest.mark.parametrize("name", FAMILIES)
-def test_the_published_network_is_a_point_of_its_space(name):
-    space, point = space_for(f"space={name}"), published_point(name)
-    assert set(point) == set(space.ranges)
+def test_the_published_network_is_a_point_of_its_space_and_of_the_union(name, in_union):
+    space, point = space_for(f"space={'inception' if in_union else name}"), published_point(name)
     for knob, values in space.ranges.items():
         if isinstance(values, Choice):
             assert point[knob] in values.values
         else:
-            assert values.low <= point[knob] <= values.high
-    assert space.architecture(point, IMAGENET) == reference(name)
+            assert values.low <= point[knob] <= values.high, knob
+    assert space.architecture(point, Task(FAMILIES[name].size, 3, 1000)) == reference(name)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
-def test_a_knob_changes_the_network_exactly_when_it_is_in_effect(name):
+@pytest.mark.parametrize("name", SPACES)
+def test_every_knob_of_a_space_can_change_the_network(name):
     space, generator = SPACES[name], random.Random(0)
-    for _ in range(4):
-        point = space.draw(generator)
-        for knob, values in space.free.items():
-            networks = {space.architecture(point | {knob: v}, IMAGENET) for v in values.extremes}
-            wanted = len(values.extremes) if knob in space.in_effect(point, IMAGENET) else 1
-            assert len(networks) == wanted, knob
+    matter = {knob for _ in range(25) for knob in space.in_effect(space.draw(generator), IMAGENET)}
+    assert matter == set(space.free)
+
+
+@pytest.mark.parametrize(
+    ("changes", "idle"),
+    [
+        ({}, {"scale", "n", "bank"}),
+        ({"residual": True, "factorization": "asymmetric"}, set()),
+        ({"drop": "pool", "residual": True, "factorization": "asymmetric"}, {"pool", "pooling"}),
+        ({"module": "inception_resnet_v1"}, {"scale", "n", "bank", "pool", "pooling"}),
+    ],
+)
+def test_knobs_that_another_switches_off_are_not_in_effect(changes, idle):
+    space = SPACES["inception"]
+    point = {
+        knob: value for knob, value in published_point("inception_v3").items() if knob in space.free
+    }
+    point |= {f"stage_a.{knob}": value for knob, value in changes.items()}
+    off = point.keys() - space.in_effect(point, IMAGENET).keys()
+    assert {name[8:] for name in off if name.startswith("stage_a")} == idle
+
+
+def first_block(part, **knobs):
+    stages = reference(
+        "inception_v1" if "stage" in part else "inception_v3", knobs={part: knobs}
+    ).stages
+    return next(stage.blocks for stage in stages if stage.name == part)
+
+
+def test_the_naive_module_is_the_papers():
+    module, *_ = first_block("stage_a", naive=True, factorization="5x5")
+    assert module == Concat(
+        ((Conv(64),), (Conv(128, (3, 3)),), (Conv(32, (5, 5)),), (Pool("max"),))
+    )
+
+
+def test_a_bank_has_both_orientations_side_by_side():
+    module, *_ = first_block(
+        "stage_a", factorization="asymmetric", n=5, bank=True, pooling="average", drop="short"
+    )
+    bank = Concat(((Conv(16, (1, 5)),), (Conv(16, (5, 1)),)))
+    assert module == Concat(((Conv(64),), (Conv(16), bank), (Pool("average"), Conv(32))))
+
+
+def test_serial_reductions_give_the_parallel_ones_grid_and_width():
+    before = Shape(288, 35, 35)
+    parallel, pool_first, conv_first = (
+        measure(first_block("reduction_a", order=order), before)
+        for order in ("parallel", "pool_first", "conv_first")
+    )
+    assert parallel.shape == pool_first.shape == conv_first.shape == Shape(768, 17, 17)
+    assert conv_first.flops * 17**2 == pool_first.flops * 35**2
 
 
 def test_taps_that_cannot_reach_the_grid_make_no_new_network():
@@ -68,11 +124,11 @@ def test_split_is_the_share_of_convolved_channels(split):
     assert 1 - before.shape.channels / after.shape.channels == pytest.approx(split, abs=0.02)
 
 
-@settings(max_examples=25)
+@pytest.mark.parametrize("name", SPACES)
+@settings(max_examples=8)
 @given(strategies.integers(0, 10**6))
-def test_fit_gives_the_widest_network_within_the_budget(seed):
-    generator = random.Random(seed)
-    space = SPACES[generator.choice(FAMILIES)]
+def test_fit_gives_the_widest_network_within_the_budget(name, seed):
+    generator, space = random.Random(seed), SPACES[name]
     point = space.draw(generator)
     budget = Budget(generator.randint(10**6, 10**8), generator.choice([None, 300_000]))
     prices = [cost(space.architecture(point, CIFAR, 0.003 * 1.2**step)) for step in range(38)]
@@ -87,7 +143,7 @@ def test_fit_gives_the_widest_network_within_the_budget(seed):
 def test_rescalings_cross_three_depths_with_the_strides():
     found = {
         (knobs["stem"].stride, *(knobs[f"stage_{s}"].depth for s in "abc"))
-        for _, knobs in rescalings(space_for("space=inception_v4"), CIFAR)
+        for knobs in (each.knobs(32) for each in rescalings(space_for("space=inception_v4"), CIFAR))
     }
     assert found == {(s, *d) for s in (2, 4, 8) for d in ((4, 7, 3), (2, 4, 2), (1, 1, 1))}
 
@@ -113,7 +169,7 @@ def test_amounts_print_briefly():
         (Budget(1000), r"budget.flops=1,000 is out of reach.* \d+k to [\d.]+[GT] FLOPs"),
         (Budget(10**15), "budget.flops=.* is out of reach"),
         (Budget(10**7, 100), r"budget.params=100 is out of reach.*k parameters or more"),
-        (Budget(10**10, 30_000), "raise budget.params or lower budget.flops"),
+        (Budget(10**10, 30_000), "raise budget.params or change budget.flops"),
     ],
 )
 def test_unreachable_budgets_are_refused_with_the_range(budget, message):

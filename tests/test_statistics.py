@@ -64,3 +64,20 @@ def test_perfect_agreement_is_a_match_only_on_enough_images(images, matches):
 def test_verdicts(low, high, verdict, matches):
     estimate = Estimate((low + high) / 2, low, high)
     assert (estimate.verdict, estimate.matches) == (verdict, matches)
+
+
+def test_balanced_intervals_cover_the_true_difference():
+    generator = np.random.default_rng(0)
+    labels = np.repeat([0, 1], [470, 30])
+    ours, theirs = np.array([0.95, 0.7]), np.array([0.97, 0.5])
+    covered = 0
+    for _ in range(600):
+        hardness = generator.random(len(labels))
+        hits = [
+            np.where(generator.random((3, 500)) < 0.8, hardness, generator.random((3, 500)))
+            < skill[labels]
+            for skill in (ours, theirs)
+        ]
+        gap = difference(*hits, 1 / np.bincount(labels)[labels])
+        covered += gap.low <= (ours - theirs).mean() <= gap.high
+    assert covered / 600 >= 0.93

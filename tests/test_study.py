@@ -1,61 +1,19 @@
 """The coordinator's decisions, with workers that make scores up instead of training."""
 
-import json
+import errno
 import math
-import random
-from concurrent.futures import Future
-from contextlib import nullcontext
-from unittest.mock import Mock
 
 import optuna
 import pytest
-import torch
-from helpers import SPACES, settings_for
+from helpers import SPACES, Pretend, results_of, settings_for
 from optuna.storages.journal import JournalFileBackend, JournalStorage
+from safetensors.torch import load_file
 
 from nas.errors import UserError
-from nas.results.run_folder import open_run, stored_config
-from nas.study import coordinator
-from nas.study.plan import Plan
-from nas.training.job import Outcome
+from nas.results.run_folder import locked
+from nas.training.store import Store
 from search_spaces import cost
-
-
-class Pretend:
-    def __init__(self, count=2, fails=lambda job: False, stop_after=None):
-        self.count, self.fails, self.stop_after = count, fails, stop_after
-        self.jobs = []
-
-    def images_per_second(self, job):
-        return 1e6
-
-    def train(self, job):
-        if len(self.jobs) == self.stop_after:
-            raise KeyboardInterrupt
-        self.jobs.append(job)
-        luck = random.Random(job.key)
-        score = 0.03 * math.log(cost(job.architecture).flops * job.images) + luck.gauss(0, 0.01)
-        hits = "".join(str(int(luck.random() < score)) for _ in range(200 * job.test))
-        outcome = Outcome(0.01, None, score, 1 - score, hits)
-        future = Future()
-        if self.fails(job):
-            future.set_result((Outcome(0.01, "the loss diverged"), None))
-        else:
-            future.set_result((outcome, job.key.encode() if job.keep_weights else None))
-        return future
-
-
-@pytest.fixture
-def search(tmp_path, monkeypatch, write_classes):
-    images = write_classes(tmp_path / "images", size=28)
-
-    def run(workers, *arguments):
-        monkeypatch.setattr(coordinator, "local_workers", lambda *_: nullcontext(workers))
-        base = f"data.path={images}", f"run={tmp_path / 'run'}", "device=cpu", "search.trials=12"
-        coordinator.coordinate(Plan.make(settings_for(*base, "recipe.images=4096", *arguments)))
-        return json.loads((tmp_path / "run/results.json").read_text())
-
-    return run
+from search_spaces.principles import examine
 
 
 @pytest.mark.parametrize("sampler", ["default", "random", "tpe", "nsga2", "gp"])
@@ -124,7 +82,8 @@ def test_entrants_are_chosen_on_validation_and_tested_on_fresh_seeds(search, tmp
         and j.keep_weights
         and j.architecture.fingerprint == winner["fingerprint"]
     )
-    assert (tmp_path / "run/export/best/model.safetensors").read_text() == job.key
+    weights = Store(tmp_path / "run").weights(job).read_bytes()
+    assert (tmp_path / "run/export/best/model.safetensors").read_bytes() == weights
 
 
 def test_the_unchanged_network_enters_when_it_fits(search):
@@ -158,8 +117,18 @@ def test_a_failed_trial_costs_only_itself(search):
 
 
 def test_a_search_where_everything_fails_says_why(search):
-    with pytest.raises(UserError, match="every trial failed: the loss diverged"):
-        search(Pretend(fails=lambda job: True))
+    workers = Pretend(fails=lambda job: True)
+    with pytest.raises(UserError, match="every trial fails: the loss diverged"):
+        search(workers, "workers=2")
+    assert len(workers.jobs) < 8
+
+
+def test_a_fault_of_the_machine_is_not_held_against_a_seed_for_good(search):
+    results = search(Pretend(fails=lambda job: job.seed == 2, failure="the worker hung"))
+    assert not results["verdicts"]
+    workers = Pretend()
+    assert len(search(workers)["verdicts"]) == 3
+    assert {job.seed for job in workers.jobs} == {2}
 
 
 def test_a_tiny_space_ends_when_it_runs_out(search, capsys):
@@ -197,8 +166,18 @@ def test_a_run_is_never_overwritten_or_mixed(search, tmp_path):
         search(Pretend(), "search.trials=3", "seed=1")
     with pytest.raises(UserError, match="is not a run"):
         search(Pretend(), f"run={tmp_path / 'images'}")
-    config = stored_config(tmp_path / "run")
-    with open_run(tmp_path / "run", config), pytest.raises(UserError, match="in use"):
+    for change, message in {
+        "search.trials=2": "search.trials was 3, now 2",
+        "metric=balanced_accuracy": "metric was accuracy",
+        "recipe.dropout=0.1": "recipe.dropout was 0.0, now 0.1",
+        "budget.flops=4M": "budget.flops was 8000000",
+        "space.stem.stride=4": "space.stem.stride was",
+        "data.split_seed=1": "the images, their labels or their splits have changed",
+        "principles.enforce=balance": "principles.enforce was",
+    }.items():
+        with pytest.raises(UserError, match=message):
+            search(Pretend(), "search.trials=3", change)
+    with locked(tmp_path / "run"), pytest.raises(UserError, match="in use"):
         search(Pretend(), "search.trials=3")
 
 
@@ -208,8 +187,112 @@ def test_a_run_keeps_its_automatic_values_on_other_hardware(search):
     assert search(Pretend(), "search.trials=auto", "search.sampler=random", "workers=1") == first
 
 
-def test_running_out_of_memory_is_one_line(search):
+def without_times(results):
+    return results | {"trials": [trial | {"ended_at": 0} for trial in results["trials"]]}
+
+
+@pytest.mark.parametrize("sampler", ["default", "tpe"])
+def test_with_one_worker_stopping_changes_nothing(search, tmp_path, sampler):
+    option = f"search.sampler={sampler}"
+    whole = search(Pretend(1), option)
+    (tmp_path / "run").rename(tmp_path / "whole")
+    for _ in range(4):
+        with pytest.raises(KeyboardInterrupt):
+            search(Pretend(1, stop_after=3), option)
+    assert without_times(search(Pretend(1), option)) == without_times(whole)
+
+
+def test_raising_the_trials_extends_a_search_and_keeps_what_it_had(search, tmp_path):
+    first, second, run = Pretend(), Pretend(), tmp_path / "run"
+    before = search(first, "search.trials=6")
+    weights = (run / "export/best/model.safetensors").read_bytes()
+    with pytest.raises(KeyboardInterrupt):
+        search(Pretend(stop_after=0), "search.trials=16")
+    after = search(second, "search.trials=16")
+    assert len(after["trials"]) == 16
+    assert [t["fingerprint"] for t in after["trials"][:6]] == [
+        t["fingerprint"] for t in before["trials"]
+    ]
+    assert not {job.key for job in first.jobs} & {job.key for job in second.jobs}
+    assert after["earlier"] == [
+        {"folder": "earlier/6_trials", "trials": 6, "verdicts": before["verdicts"]}
+    ]
+    assert results_of(run / "earlier/6_trials")["exports"] == before["exports"]
+    assert (run / "earlier/6_trials/export/best/model.safetensors").read_bytes() == weights
+    assert all((run / "export" / name).exists() for name in before["exports"])
+
+
+def test_a_full_disk_leaves_a_run_that_resumes(search, monkeypatch):
+    writes = iter(range(10**6))
+    with monkeypatch.context() as patch:
+
+        def fsync(_):
+            if next(writes) > 200:
+                raise OSError(errno.ENOSPC, "No space left on device")
+
+        patch.setattr("os.fsync", fsync)
+        with pytest.raises(UserError, match=r"No space left.*repeat the command with run="):
+            search(Pretend())
+    assert len(search(Pretend())["trials"]) == 12
+
+
+def test_only_weights_that_can_matter_stay_on_disk(search, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        search(Pretend(1, stop_after=21), "search.trials=20", "search.rungs=[]")
+    during = len(list(tmp_path.glob("run/trainings/*.safetensors")))
+    results = search(Pretend(1), "search.trials=20", "search.rungs=[]")
+    assert during == len(results["front"]) < 20
+    assert len(list(tmp_path.glob("run/trainings/*.safetensors"))) == len(results["exports"])
+
+
+def test_weights_that_were_deleted_are_trained_again(search, tmp_path):
+    search(Pretend())
+    for path in tmp_path.glob("run/**/*.safetensors"):
+        path.unlink()
+    search(Pretend())
+    assert load_file(tmp_path / "run/export/best/model.safetensors")
+
+
+def test_any_family_can_be_a_baseline_and_the_union_rescales_them_all(search):
     workers = Pretend()
-    workers.train = Mock(side_effect=torch.OutOfMemoryError)
-    with pytest.raises(UserError, match=r"memory.*workers=.*run="):
-        search(workers)
+    results = search(workers, "space=inception", "baselines=[inception_v1,inception_resnet_v1]")
+    rivals = [verdict["against"] for verdict in results["verdicts"]]
+    assert rivals == ["inception_v1", "inception_resnet_v1", "rescaled"]
+    trials = {trial["fingerprint"] for trial in results["trials"]}
+    rescalings = [
+        j for j in workers.jobs if not j.test and j.architecture.fingerprint not in trials
+    ]
+    assert len(rescalings) > 9
+    best = max(rescalings, key=lambda job: workers.store.get(job).val_accuracy)
+    assert results["comparison"][-1]["fingerprint"] == best.architecture.fingerprint
+
+
+@pytest.mark.parametrize("space", SPACES)
+def test_enforced_principles_hold_for_every_trial_wherever_knobs_decide(search, space):
+    workers = Pretend()
+    results = search(
+        workers, f"space={space}", "principles.enforce=all", "search.trials=7", "budget.flops=30M"
+    )
+    assert len(results["trials"]) == 7
+    thresholds = settings_for().principles.thresholds()
+    for trial in results["trials"]:
+        findings = examine(workers.store.architecture(trial["fingerprint"]), thresholds)
+        for name, found in findings.items():
+            broken = {finding.part for finding in found if not finding.holds}
+            assert broken <= {"stem", "reduction_a", "reduction_b"}, name
+
+
+def test_the_latency_limit_binds_trials_and_baselines(search):
+    results = search(Pretend(), "budget.latency_ms=0.5")
+    assert 3e6 < results["budget"]["flops"] < 5e6
+    assert len(results["comparison"]) == 4
+    assert all(
+        row["latency_ms"] <= 0.5 for row in [*results["comparison"], *results["exports"].values()]
+    )
+
+
+def test_a_finalist_that_proves_too_slow_leaves_the_front(search, monkeypatch):
+    monkeypatch.setattr("nas.exports.latency.estimate", lambda _: 0)
+    results = search(Pretend(), "budget.latency_ms=0.5", "budget.flops=8M")
+    assert any(trial["too_slow"] for trial in results["trials"])
+    assert all(facts["latency_ms"] <= 0.5 for facts in results["exports"].values())

@@ -1,4 +1,5 @@
-# Chosen by data.path=. Mirroring can change a label and shifting can hide a defect, so both are off.
+# Chosen by data.path= or data.hub=.
+# Mirroring can change a label and shifting can hide a defect, so both are off.
 name: folder
 flip: false
 shift: 0

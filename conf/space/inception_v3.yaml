@@ -6,8 +6,7 @@ stem:
   stride: [2, 4, 8]
   width: {low: 0.5, high: 2, log: true}
 
-stage_a:
-  depth: {low: 1, high: 4, log: true}
+stages:
   width: {low: 0.5, high: 2, log: true}
   point: {low: 0.5, high: 2, log: true}
   short: {low: 0.5, high: 2, log: true}
@@ -19,34 +18,14 @@ stage_a:
   residual: [false, true]
   scale: {low: 0.1, high: 0.3}
 
-reduction_a:
-  split: {low: 0.25, high: 0.7}
+stage_a:
+  depth: {low: 1, high: 4, log: true}
 
 stage_b:
   depth: {low: 1, high: 5, log: true}
-  width: {low: 0.5, high: 2, log: true}
-  point: {low: 0.5, high: 2, log: true}
-  short: {low: 0.5, high: 2, log: true}
-  long: {low: 0.5, high: 2, log: true}
-  pool: {low: 0.5, high: 2, log: true}
-  bottleneck: {low: 0.5, high: 2, log: true}
-  factorization: [5x5, 3x3, asymmetric]
-  n: [3, 5, 7]
-  residual: [false, true]
-  scale: {low: 0.1, high: 0.3}
-
-reduction_b:
-  split: {low: 0.25, high: 0.7}
 
 stage_c:
   depth: {low: 1, high: 3, log: true}
-  width: {low: 0.5, high: 2, log: true}
-  point: {low: 0.5, high: 2, log: true}
-  short: {low: 0.5, high: 2, log: true}
-  long: {low: 0.5, high: 2, log: true}
-  pool: {low: 0.5, high: 2, log: true}
-  bottleneck: {low: 0.5, high: 2, log: true}
-  factorization: [5x5, 3x3, asymmetric]
-  n: [3, 5, 7]
-  residual: [false, true]
-  scale: {low: 0.1, high: 0.3}
+
+reductions:
+  split: {low: 0.25, high: 0.7}

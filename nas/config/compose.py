@@ -1,9 +1,10 @@
 """Composing the config groups with Hydra, then applying the command line's values."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import MISSING, fields, is_dataclass
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from hydra import compose, initialize_config_dir
@@ -12,52 +13,131 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from nas.data.settings import TEXT_OPTIONS
+from nas.config.validation import validate
 from nas.errors import UserError
+from search_spaces.knobs import GROUPS as PART_GROUPS
+from search_spaces.space import ungrouped
+
+T = TypeVar("T")
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries conf/ inside the package; a checkout has it beside the package.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-GROUPS = ("space", "data", "recipe", "profile")
-# Taken as typed: Hydra's grammar refuses accents, commas and brackets, and makes 2024 a number.
-_TEXT_OPTIONS = ("run", "device", *(f"data.{name}" for name in TEXT_OPTIONS))
+GROUPS = {
+    "space": "space",
+    "data": "recipe",
+    "augment": "recipe",
+    "recipe": "recipe",
+    "profile": "recipe",
+    "launcher": "launcher",
+}
+"""Each config group, and the section that a command must have to take it."""
+# Sections that take any name. Whoever reads them has better words for what is wrong with one.
+_OPEN = ("space.", "knobs.", "launcher.sbatch.")
 
 
 def choices(group: str) -> list[str]:
     return sorted(path.stem for path in (CONF / group).glob("[!_]*.yaml"))
 
 
-def compose_config(arguments: Sequence[str]) -> dict[str, Any]:
+def read_settings(kind: type[T], arguments: Sequence[str]) -> T:
     options = dict(map(_split, arguments))
-    groups = {group: options.pop(group) for group in GROUPS if group in options}
-    if "data.path" in options:
+    types = dict(_types(kind))
+    offered = [group for group, section in GROUPS.items() if section in types]
+    groups = {group: options.pop(group) for group in offered if group in options}
+    if "data" in offered and options.keys() & {"data.path", "data.hub"}:
         groups.setdefault("data", "folder")
-    if "space.family" in options:
-        raise UserError("space.family follows from +space=; name the other space there")
-    if "space" not in groups:
-        raise UserError(f"name a space: +space={'|'.join(choices('space'))}|FILE.yaml")
+    own_space = _own_space(groups, options) if "space" in offered else {}
 
-    own_space = {}
-    if groups["space"].lower().endswith((".yaml", ".yml")):
-        own_space = _read_space(Path(groups["space"]).expanduser())
-        groups["space"] = own_space["family"]
+    config = _picked(kind, _compose(groups))
+    if "space" in offered:
+        config["space"] = _changed(ungrouped(config["space"]), own_space)
+    # Groups of parts come first, so that a single part can differ from its group.
+    for name in sorted(options, key=lambda name: not PART_GROUPS.keys() & name.split(".")):
+        text = options[name]
+        # Hydra's grammar refuses accents, commas and brackets, and makes 2024 a number.
+        is_text = types.get(name) is str or (types.get(name) == str | None and text != "null")
+        for each in _ungrouped_names(name):
+            _assign(config, each, text if is_text else _parse(name, text), offered)
+    for name, value in config.items():
+        if value is None and types[name] is str:
+            raise UserError(f"{name}= is required; --help lists the options")
+    return validate(kind, config)
+
+
+def read_yaml(path: Path, what: str) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            written = OmegaConf.to_container(OmegaConf.load(file))
+    except (OSError, yaml.YAMLError, OmegaConfBaseException) as error:
+        raise UserError(f"cannot read the {what} {path}: {' '.join(str(error).split())}") from None
+    if not isinstance(written, dict):
+        raise UserError(f"the {what} {path} must have lines of the form `name: value`")
+    return {str(name): value for name, value in written.items()}
+
+
+def _compose(groups: dict[str, str]) -> dict[str, Any]:
     for group, name in groups.items():
         if name not in choices(group):
             own = {"data": "; for your own images, use data.path=DIR", "space": ", or FILE.yaml"}
             known = ", ".join(choices(group)) + own.get(group, "")
             raise UserError(f"unknown {group} {name!r}; the choices are {known}")
-
     with initialize_config_dir(str(CONF), version_base="1.3"):
-        composed = compose("search", [f"{group}={name}" for group, name in groups.items()])
+        composed = compose("options", [f"{group}={name}" for group, name in groups.items()])
     config: Any = OmegaConf.to_container(composed, resolve=True)
-    for part, knobs in own_space.items():
-        # A knob is replaced whole: a list cannot be merged into an interval.
-        known = config["space"].get(part)
-        mergeable = isinstance(known, dict) and isinstance(knobs, dict)
-        config["space"][part] = known | knobs if mergeable else knobs
-    for name, text in options.items():
-        _assign(config, name, text if name in _TEXT_OPTIONS else _parse(name, text))
     return dict(config)
+
+
+def _types(kind: Any, prefix: str = "") -> Iterator[tuple[str, object]]:
+    for option in fields(kind):
+        yield prefix + option.name, option.type
+        if is_dataclass(option.type):
+            yield from _types(option.type, f"{prefix}{option.name}.")
+
+
+def _picked(kind: Any, config: dict[str, Any]) -> dict[str, Any]:
+    """The options that this command has."""
+    picked = {}
+    for option in fields(kind):
+        value = config.get(option.name, None if option.default is MISSING else option.default)
+        if is_dataclass(option.type):
+            value = _picked(option.type, value or {})
+        elif value is None and option.default_factory is not MISSING:
+            value = option.default_factory()
+        picked[option.name] = value
+    return picked
+
+
+def _own_space(groups: dict[str, str], options: dict[str, str]) -> dict[str, Any]:
+    """What a user's file changes. Its family takes its place in `groups`."""
+    names = "|".join(choices("space"))
+    if "space.family" in options:
+        raise UserError("space.family follows from +space=; name the other space there")
+    if "space" not in groups:
+        raise UserError(f"name a space: +space={names}|FILE.yaml")
+    if not groups["space"].lower().endswith((".yaml", ".yml")):
+        return {}
+    written = read_yaml(path := Path(groups["space"]).expanduser(), "space")
+    if written.get("family") not in choices("space"):
+        raise UserError(f"{path} needs a line `family: {names}`")
+    groups["space"] = written["family"]
+    return ungrouped(written)
+
+
+def _changed(space: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    for part, knobs in changes.items():
+        # A knob is replaced whole: a list cannot be merged into an interval.
+        known = space.get(part)
+        mergeable = isinstance(known, dict) and isinstance(knobs, dict)
+        space[part] = space[part] | knobs if mergeable else knobs
+    return space
+
+
+def _ungrouped_names(name: str) -> list[str]:
+    match name.split(".", 2):
+        case ["space", group, knob] if group in PART_GROUPS:
+            return [f"space.{part}.{knob}" for part in PART_GROUPS[group]]
+    return [name]
 
 
 def _split(argument: str) -> tuple[str, str]:
@@ -73,27 +153,30 @@ def _parse(name: str, text: str) -> Any:
     except HydraException:
         override = None
     if override is None or override.is_sweep_override():
+        if name.startswith("launcher.sbatch."):
+            return text
         raise UserError(f"{name}={text}: write one value, a list as [1,2] or {{low:1,high:2}}")
     return None if text.lower() == "none" else override.value()
 
 
-def _assign(config: dict[str, Any], name: str, value: Any) -> None:
+def _assign(config: dict[str, Any], name: str, value: Any, groups: list[str]) -> None:
     *parents, last = name.split(".")
+    is_open = name.startswith(_OPEN) and parents[0] in config
     section: Any = config
-    for parent in parents:
+    for depth, parent in enumerate(parents):
+        if isinstance(section, dict) and is_open and depth == 1:
+            section.setdefault(parent, {})
         section = section.get(parent) if isinstance(section, dict) else None
-    # A space checks its own knobs, and has better words for what is wrong with them.
-    in_space = parents[:1] == ["space"]
-    if not isinstance(section, dict) or (last not in section and not in_space):
-        raise UserError(_unknown(config, name))
-    if isinstance(section.get(last), dict) and len(parents) < (2 if in_space else 1):
-        members = ", ".join(f"{name}.{member}" for member in section[last])
+    if not isinstance(section, dict) or (last not in section and not is_open):
+        raise UserError(_unknown(config, name, groups))
+    if isinstance(section.get(last), dict) and not (is_open and len(parents) > 1):
+        members = ", ".join(f"{name}.{member}" for member in section[last]) or f"{name}.NAME"
         raise UserError(f"{name} is a group of options: {members}")
     section[last] = value
 
 
-def _unknown(config: dict[str, Any], name: str) -> str:
-    known = [*GROUPS, *_names(config)]
+def _unknown(config: dict[str, Any], name: str, groups: list[str]) -> str:
+    known = [*groups, *_names(config)]
     parent = name.rpartition(".")[0]
     if parent.startswith("space.") and parent.count(".") == 2 and parent in known:
         return f"{parent} is not an interval; replace it whole, as {parent}=[1,2]"
@@ -102,7 +185,7 @@ def _unknown(config: dict[str, Any], name: str) -> str:
     else:
         guess, parent = "", parent if parent in known else ""
     siblings = dict.fromkeys(other for other in known if other.rpartition(".")[0] == parent)
-    return f"unknown option {name}{guess}; the choices are {', '.join(siblings or GROUPS)}"
+    return f"unknown option {name}{guess}; the choices are {', '.join(siblings or config)}"
 
 
 def _names(section: dict[str, Any], prefix: str = "") -> Iterator[str]:
@@ -110,14 +193,3 @@ def _names(section: dict[str, Any], prefix: str = "") -> Iterator[str]:
         yield f"{prefix}{key}"
         if isinstance(value, dict):
             yield from _names(value, f"{prefix}{key}.")
-
-
-def _read_space(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            written = OmegaConf.to_container(OmegaConf.load(file), resolve=True)
-    except (OSError, yaml.YAMLError, OmegaConfBaseException) as error:
-        raise UserError(f"cannot read the space {path}: {' '.join(str(error).split())}") from None
-    if not isinstance(written, dict) or written.get("family") not in choices("space"):
-        raise UserError(f"{path} needs a line `family: {'|'.join(choices('space'))}`")
-    return {str(part): knobs for part, knobs in written.items()}

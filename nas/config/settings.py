@@ -1,21 +1,29 @@
-"""The options of a search, with their types and limits."""
+"""The options of each command, with their types and limits.
 
-from dataclasses import dataclass, fields
+`conf/options.yaml` has the defaults. A default here is what a stored run that lacks the option did.
+"""
+
+from dataclasses import dataclass, field, fields
 from itertools import pairwise
 from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Gt, Le, Lt
-from pydantic import BeforeValidator, ConfigDict, Strict, TypeAdapter, ValidationError, with_config
+from pydantic import BeforeValidator, Strict
 
 from nas.data.settings import DataSettings
-from nas.errors import UserError
+from nas.tracking.settings import WandbSettings
 from nas.training.recipe import Recipe
+from nas.workers.launcher import LauncherSettings
 from search_spaces.budget import parse_amount
-from search_spaces.families import FAMILIES
+from search_spaces.families import FAMILIES, family_named
+from search_spaces.principles import PRINCIPLES
 
 Auto = Literal["auto"]
 Amount = Annotated[int, BeforeValidator(parse_amount)]
 Count = Annotated[int, Strict(), Ge(1)]
+Positive = Annotated[float, Gt(0)]
+FamilyName = Annotated[str, BeforeValidator(lambda name: family_named(name).name)]
+Thresholds = dict[str, Positive]
 SamplerName = Literal["default", "random", "tpe", "nsga2", "gp"]
 
 
@@ -28,6 +36,13 @@ def _flops(value: object) -> object:
         raise ValueError(f"{error}, or one of {', '.join(FAMILIES)}") from None
 
 
+def _principles(value: object) -> object:
+    names = list(PRINCIPLES) if value == "all" else value if isinstance(value, list) else [value]
+    if any(not isinstance(name, str) or name not in PRINCIPLES for name in names):
+        raise ValueError(f"write all, or a list of {', '.join(PRINCIPLES)}")
+    return [name for name in PRINCIPLES if name in names]
+
+
 @dataclass(frozen=True)
 class BudgetSettings:
     flops: Annotated[int | str, BeforeValidator(_flops)]
@@ -35,9 +50,14 @@ class BudgetSettings:
 
 
 @dataclass(frozen=True)
-class SearchSettings:
+class TimedBudgetSettings(BudgetSettings):
+    latency_ms: Positive | None = None
+
+
+@dataclass(frozen=True)
+class EffortSettings:
     trials: Count | Auto | None
-    minutes: Annotated[float, Gt(0)] | None
+    minutes: Positive | None
     sampler: SamplerName
     rungs: list[Annotated[float, Gt(0), Lt(1)]] | Auto
     keep: Annotated[float, Gt(0), Le(1)]
@@ -50,9 +70,27 @@ class SearchSettings:
 
 
 @dataclass(frozen=True)
-class CompareSettings:
+class SeedSettings:
     seeds: Annotated[int, Ge(3), Lt(1000)]
+
+
+@dataclass(frozen=True)
+class CompareSettings(SeedSettings):
     budgets: list[Amount] | Auto
+
+
+@dataclass(frozen=True)
+class PrincipleSettings:
+    enforce: Annotated[list[str], BeforeValidator(_principles)] = field(default_factory=list)
+    gentle_volume: Thresholds = field(default_factory=dict)
+    balance: Thresholds = field(default_factory=dict)
+    reduce_first: Thresholds = field(default_factory=dict)
+    asymmetric_late: Thresholds = field(default_factory=dict)
+    widest_last: Thresholds = field(default_factory=dict)
+    scaled_residuals: Thresholds = field(default_factory=dict)
+
+    def thresholds(self, *, enforced_only: bool = False) -> dict[str, Thresholds]:
+        return {n: getattr(self, n) for n in (self.enforce if enforced_only else PRINCIPLES)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,47 +98,88 @@ class RecipeSettings(Recipe):
     """A recipe and its full length. `epochs`, if set, decides `images`."""
 
     images: Amount | Auto
-    epochs: Annotated[float, Gt(0)] | None
+    epochs: Positive | None
+    batch_norm: bool = True
 
     def without_length(self) -> Recipe:
         return Recipe(**{field.name: getattr(self, field.name) for field in fields(Recipe)})
 
 
-@with_config(ConfigDict(extra="forbid", allow_inf_nan=False))
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings:
+    """What every command that trains has."""
+
     run: str
     seed: Annotated[int, Ge(0), Lt(2**32)]
     device: str
-    workers: Count | Auto
+    metric: Literal["auto", "accuracy", "balanced_accuracy"] = "accuracy"
+    checkpoint_minutes: Positive = 2
     budget: BudgetSettings
-    search: SearchSettings
-    compare: CompareSettings
     data: DataSettings
     recipe: RecipeSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings(Settings):
+    arch: str
+    knobs: dict[str, Any]
+    wandb: WandbSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudySettings(Settings):
+    """What the commands that train many networks have."""
+
+    workers: Count | Auto
+    hang_minutes: Positive = 10
+    launcher: LauncherSettings = field(default_factory=LauncherSettings)
+    compare: SeedSettings
     space: dict[str, Any]
 
 
-def validate(config: dict[str, Any]) -> Settings:
-    try:
-        return TypeAdapter(Settings).validate_python(config)
-    except ValidationError as error:
-        raise UserError(_explain(error, config)) from None
+@dataclass(frozen=True, kw_only=True)
+class AblateSettings(StudySettings):
+    claims: str | None
+    only: Annotated[list[str], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
 
 
-def _explain(error: ValidationError, config: dict[str, Any]) -> str:
-    """The first bad option, with what each of its types would have accepted."""
-    reasons: dict[str, list[str]] = {}
-    for problem in error.errors():
-        path, value = [], config
-        for step in problem["loc"]:  # also holds the names of a union's members
-            if isinstance(value, dict) and (step in value or problem["type"] == "missing"):
-                path.append(str(step))
-                value = value.get(str(step))  # type: ignore[assignment]
-        reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-        if isinstance(value, dict) and problem["type"] == "value_error":
-            return reason
-        option = f"{'.'.join(path)}={value}"
-        reasons.setdefault(option, []).append(reason.partition(", unable to")[0])
-    option, (first, *others) = next(iter(reasons.items()))
-    return " or ".join([f"{option}: {first}", *(r.removeprefix("it should be ") for r in others)])
+@dataclass(frozen=True, kw_only=True)
+class SearchSettings(StudySettings):
+    budget: TimedBudgetSettings
+    search: EffortSettings
+    compare: CompareSettings
+    baselines: list[FamilyName] | Auto = field(
+        default_factory=lambda: ["inception_v3", "inception_v4"]
+    )
+    principles: PrincipleSettings = field(default_factory=PrincipleSettings)
+    storage: str | None = None
+    wandb: WandbSettings = field(default_factory=WandbSettings)
+
+
+@dataclass(frozen=True)
+class SizeSettings:
+    size: Auto | Annotated[int, Ge(8), Le(1024)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DescribeSettings:
+    arch: str
+    knobs: dict[str, Any]
+    budget: BudgetSettings
+    data: SizeSettings
+    channels: Literal["auto", 1, 3]
+    classes: Count | Auto
+    principles: PrincipleSettings
+    out: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportSettings:
+    run: str
+    wandb: WandbSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportSettings:
+    run: str
+    budget: TimedBudgetSettings

@@ -1,12 +1,21 @@
-"""Images that live on the training device, and the batches cut from them there."""
+"""Images on their way to a network: held on the device or streamed to it, and augmented there."""
 
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import lru_cache
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from nas.data import transforms
+from nas.data.augmentation import Augmentation
 from nas.data.dataset import Images
 from nas.data.preprocessing import Preprocessing
+
+_MOST_STEPS_PER_LOAD = 64
+_BYTES_PER_LOAD = 2**27
 
 
 class Normalize:
@@ -14,48 +23,133 @@ class Normalize:
 
     def __init__(self, preprocessing: Preprocessing, device: torch.device | None = None) -> None:
         # Repeated along a whole row, because kernels are slow on an inner dimension of three.
-        statistics = torch.tensor([preprocessing.mean, preprocessing.std], device=device) * 255
-        self._mean, self._std = statistics[:, None].repeat(1, preprocessing.size, 1)
+        statistics = torch.tensor([preprocessing.mean, preprocessing.std], device=device)
+        mean, std = statistics[:, None].repeat(1, preprocessing.size, 1)
+        self._offset, self._gain = -mean / std, 1 / (255 * std)
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        return pixels.float().sub_(self._mean).div_(self._std).movedim(-1, -3)
+        values = pixels.float()
+        return torch.addcmul(self._offset, values, self._gain, out=values).movedim(-1, -3)
 
 
-class Resident:
-    """One split on a device. On a CPU it is the mapped file itself, shared by all workers."""
+class Split:
+    """One split for one device. On a CPU, and when it `streams`, it stays in the mapped file."""
 
-    def __init__(self, images: Images, preprocessing: Preprocessing, device: torch.device) -> None:
-        self.pixels = torch.from_numpy(images.pixels).to(device)
-        self.labels = torch.from_numpy(images.labels).to(device)
-        self.size = preprocessing.size
-        self._normalize = Normalize(preprocessing, device)
+    def __init__(
+        self,
+        images: Images,
+        preprocessing: Preprocessing,
+        device: torch.device,
+        *,
+        streams: bool = False,
+    ) -> None:
+        self.size, self.streams = preprocessing.size, streams
+        self.normalize = Normalize(preprocessing, device)
+        self.labels = torch.tensor(images.labels, device=device)
+        self.host_labels = np.asarray(images.labels)
+        self.pixels, self.rows = torch.from_numpy(images.pixels), np.asarray(images.rows)
+        if device.type != "cpu" and not streams:
+            resident = self.pixels.new_empty(len(self), *self.pixels.shape[1:], device=device)
+            for rows, target in zip(self._in_order(1024), resident.split(1024), strict=True):
+                target.copy_(self.pixels.index_select(0, rows))
+            self.pixels, self.rows = resident, np.arange(len(self))
 
     def __len__(self) -> int:
         return len(self.labels)
 
+    def class_shares(self, classes: int) -> Tensor:
+        shares = np.bincount(self.host_labels, minlength=classes) / len(self)
+        return torch.tensor(shares, dtype=torch.float32, device=self.labels.device)
+
     def in_order(self, batch_size: int) -> Iterator[Tensor]:
-        return map(self._normalize, self.pixels.split(batch_size))
+        for rows in self._in_order(batch_size):
+            pixels = self.pixels.index_select(0, rows.to(self.pixels.device))
+            yield self.normalize(pixels.to(self.labels.device))
 
-    def draw(self, count: int, *, flip: bool, shift: float, seed: int) -> Tensor:
-        """Every random choice of a training: [count, (image, down, right, mirrored)].
+    def _in_order(self, count: int) -> tuple[Tensor, ...]:
+        return torch.tensor(self.rows).split(count)
 
-        They come from a generator of their own, so all networks and devices see the same batches.
-        """
-        generator = torch.Generator().manual_seed(seed)
-        epochs = -(-count // len(self))
-        order = torch.cat([torch.randperm(len(self), generator=generator) for _ in range(epochs)])
-        reach = round(shift * self.size)
-        offsets = torch.randint(-reach, reach + 1, (count, 2), generator=generator)
-        mirrored = torch.randint(2 if flip else 1, (count, 1), generator=generator)
-        return torch.cat([order[:count, None], offsets, mirrored], 1).to(self.labels.device)
 
-    def augmented(self, choices: Tensor) -> tuple[Tensor, Tensor]:
-        """Images and labels for some rows of `draw`. Shifts repeat the edge pixels."""
-        image, down, right, mirrored = choices.unsqueeze(2).unbind(1)
-        last = self.size - 1
-        line = torch.arange(self.size, device=choices.device)
-        rows = (line + down).clamp_(0, last)
-        columns = (torch.where(mirrored == 1, last - line, line) + right).clamp_(0, last)
-        cells = ((image * self.size + rows) * self.size)[:, :, None] + columns[:, None, :]
-        pixels = self.pixels.flatten(0, 2).index_select(0, cells.flatten()).view(*cells.shape, -1)
-        return self._normalize(pixels), self.labels[image[:, 0]]
+class Feed:
+    """The batches of one training. Its seed decides them, whatever the network and the device.
+
+    The host prepares several steps at a time, ahead of need, and `load` moves them into buffers
+    that never change their place, so that `batch` can be part of a CUDA graph.
+    """
+
+    def __init__(
+        self,
+        split: Split,
+        augmentation: Augmentation,
+        batch_size: int,
+        seed: int,
+        share: slice = slice(None),
+    ) -> None:
+        """`share` is this process's part of every batch."""
+        self._split, self._augmentation = split, augmentation
+        self._batch_size, self._seed, self._share = batch_size, seed, share
+        self._order = lru_cache(1)(
+            lambda epoch: np.random.default_rng((seed, epoch, 1)).permutation(len(split))
+        )
+        own, device = len(range(batch_size)[share]), split.labels.device
+        image = split.pixels.shape[1:]
+        self._steps = min(_MOST_STEPS_PER_LOAD, 1 + _BYTES_PER_LOAD // (own * image.numel()))
+        self._rows = torch.zeros(self._steps, own, dtype=torch.long, device=device)
+        self._labels = torch.zeros_like(self._rows)
+        self._luck = torch.zeros(self._steps, own, transforms.DRAWS, device=device)
+        self._pixels = split.pixels
+        self._loaded: int | None = None
+        self._ahead: dict[int, Future[list[Tensor]]] = {}
+        if split.streams:
+            shape = (self._steps * own, *image)
+            self._pixels = split.pixels.new_empty(shape, device=device)
+            self._staged = split.pixels.new_empty(shape, pin_memory=device.type == "cuda")
+            self._reader = ThreadPoolExecutor(1)
+
+    def load(self, step: int) -> None:
+        """Make sure that the device has what this step needs."""
+        if (number := step // self._steps) == self._loaded:
+            return
+        ahead = {key: future.result() for key, future in self._ahead.items()}
+        buffers = self._rows, self._labels, self._luck, self._pixels
+        for buffer, values in zip(
+            buffers, ahead.get(number) or self._prepare(number), strict=False
+        ):
+            buffer.copy_(values)
+        self._loaded = number
+        if self._split.streams:
+            self._ahead = {number + 1: self._reader.submit(self._prepare, number + 1)}
+
+    def batch(self, step: Tensor) -> tuple[Tensor, Tensor]:
+        """Normalized images and their labels, for a step that has been loaded."""
+        at = step % self._steps
+        rows, labels, luck = (
+            t.index_select(0, at)[0] for t in (self._rows, self._labels, self._luck)
+        )
+        pixels = transforms.augment(self._pixels.index_select(0, rows), luck, self._augmentation)
+        return self._split.normalize(pixels), labels
+
+    def _prepare(self, number: int) -> list[Tensor]:
+        split, size = self._split, self._batch_size
+        steps = range(number * self._steps, (number + 1) * self._steps)
+        chosen = self._images(steps.start * size, steps.stop * size).reshape(-1, size)
+        chosen = chosen[:, self._share]
+        luck = np.stack(
+            [np.random.default_rng((self._seed, s)).random((size, transforms.DRAWS)) for s in steps]
+        )
+        arrays = split.rows[chosen], split.host_labels[chosen], luck[:, self._share]
+        rows, *others = map(torch.from_numpy, arrays)
+        if not split.streams:
+            return [rows, *others]
+        torch.index_select(split.pixels, 0, rows.flatten(), out=self._staged)
+        return [torch.arange(rows.numel()).view(rows.shape), *others, self._staged]
+
+    def _images(self, start: int, stop: int) -> NDArray[np.int64]:
+        """A stretch of the endless sequence of shuffled epochs."""
+        count = len(self._split)
+        return np.concatenate(
+            [
+                self._order(epoch)[max(0, start - epoch * count) : stop - epoch * count]
+                for epoch in range(start // count, -(-stop // count))
+            ]
+        )

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
-import tempfile
+import mmap
+import sys
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -12,19 +14,25 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nas.data.cache import mark_used
 from nas.data.preprocessing import Preprocessing
+from nas.files import write_json, write_whole
 from search_spaces import Task
 
 SPLITS = ("train", "val", "test")
+PIXELS = "pixels"
+"""The file of raw bytes, which lies beside the folders of all data sets split from it."""
+SPLITS_TABLE = "splits.csv"
+_MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # named from Python 3.13 on
 
 
 class Images(NamedTuple):
     pixels: NDArray[np.uint8]
-    """[image, row, column, channel]"""
+    """[image, row, column, channel], of all splits."""
+    rows: NDArray[np.int64]
+    """Which of those images are in this split."""
     labels: NDArray[np.int64]
-
-    def select(self, which: NDArray[np.intp] | NDArray[np.bool_]) -> Images:
-        return Images(self.pixels[which], self.labels[which])
+    """One for each of `rows`."""
 
 
 @dataclass(frozen=True)
@@ -32,42 +40,80 @@ class Dataset:
     folder: Path
     classes: tuple[str, ...]
     preprocessing: Preprocessing
+    fingerprint: str
+    original_size: str
 
     @staticmethod
-    def store(splits: dict[str, Images], classes: tuple[str, ...], cache: Path) -> Dataset:
-        """Save the splits under a name that follows from their contents."""
-        digest = hashlib.sha256(json.dumps(classes).encode())
-        for name in SPLITS:
-            for array in splits[name]:
-                digest.update(repr(array.shape).encode())
-                digest.update(np.ascontiguousarray(array).data)
-        folder = cache / "decoded" / digest.hexdigest()[:16]
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in SPLITS:
-            for field, array in splits[name]._asdict().items():
-                if not (path := folder / f"{name}_{field}.npy").exists():
-                    # Renamed into place, because another run may be reading or writing it too.
-                    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                        np.save(Path(scratch, path.name), array)
-                        Path(scratch, path.name).replace(path)
-        return Dataset(folder, classes, Preprocessing.fit(splits["train"].pixels))
+    def store(
+        folder: Path, splits: dict[str, Images], classes: Sequence[str], original_size: str
+    ) -> None:
+        """Save all but the pixels, in a folder that is to lie beside their file."""
+        for name, images in splits.items():
+            np.save(folder / f"{name}.npy", np.stack([images.rows, images.labels]))
+        train = splits["train"]
+        about = {
+            "classes": classes,
+            "preprocessing": asdict(Preprocessing.fit(train.pixels, train.rows)),
+            "fingerprint": _fingerprint(splits, classes),
+            "original_size": original_size,
+        }
+        write_json(folder / "dataset.json", about)
+
+    @staticmethod
+    def open(folder: Path | str) -> Dataset:
+        about = json.loads(Path(folder, "dataset.json").read_bytes())
+        about["classes"] = tuple(about["classes"])
+        about["preprocessing"] = Preprocessing(**about["preprocessing"])
+        return Dataset(Path(folder).absolute(), **about)
 
     def split(self, name: str) -> Images:
-        paths = (self.folder / f"{name}_{field}.npy" for field in Images._fields)
-        return Images(*(np.load(path, mmap_mode="c") for path in paths))
-
-    @property
-    def fingerprint(self) -> str:
-        return self.folder.name
+        mark_used(self.folder.parents[1])
+        size, channels = self.preprocessing.size, len(self.preprocessing.mean)
+        pixels = map_pixels(self.folder.with_name(PIXELS), (-1, size, size, channels))
+        return Images(pixels, *np.load(self.folder / f"{name}.npy"))
 
     @property
     def task(self) -> Task:
         return Task(self.preprocessing.size, len(self.preprocessing.mean), len(self.classes))
 
     def summary(self) -> dict[str, object]:
+        labels = {name: self.split(name).labels for name in SPLITS}
         return {
             "classes": list(self.classes),
-            **{name: len(self.split(name).labels) for name in SPLITS},
+            **{name: len(labels[name]) for name in SPLITS},
+            "class_counts": {
+                name: np.bincount(labels[name], minlength=len(self.classes)).tolist()
+                for name in SPLITS
+            },
             "fingerprint": self.fingerprint,
             "preprocessing": asdict(self.preprocessing),
         }
+
+    def write_splits(self, path: Path) -> None:
+        """A CSV of every image's name, class and split, or why it was left out."""
+        write_whole(path, (self.folder / SPLITS_TABLE).read_bytes())
+
+
+def map_pixels(path: Path, shape: Sequence[int]) -> NDArray[np.uint8]:
+    """Copy-on-write, because torch warns of read-only arrays and the file must never change."""
+    with path.open("rb") as file:
+        if sys.platform == "linux":
+            try:
+                # Without NORESERVE, Linux refuses such a mapping if it is larger than memory.
+                mapped = mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE | _MAP_NORESERVE)
+            except OSError:  # as it does in any case where overcommitting is forbidden
+                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        else:
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    return np.frombuffer(mapped, np.uint8).reshape(shape)
+
+
+def _fingerprint(splits: dict[str, Images], classes: Sequence[str]) -> str:
+    """Runs record this, and cannot continue if it changes for the same images."""
+    digest = hashlib.sha256(json.dumps(classes).encode())
+    for pixels, rows, labels in (splits[name] for name in SPLITS):
+        digest.update(repr((len(rows), *pixels.shape[1:])).encode())
+        for row in rows.tolist():
+            digest.update(pixels[row].data)
+        digest.update(repr(labels.shape).encode() + labels.tobytes())
+    return digest.hexdigest()[:16]

@@ -4,8 +4,7 @@ import lzma
 from pathlib import Path
 
 import numpy as np
-
-from nas.data.dataset import Images
+from numpy.typing import NDArray
 
 FOLDER = Path(__file__).with_name("bundled")
 CLASSES = (
@@ -23,8 +22,8 @@ CLASSES = (
 SIZE = 28
 
 
-def read(split: str) -> Images:
+def read(split: str) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     """Each file holds the bytes of equally many images of each class, in the order of CLASSES."""
     raw = lzma.decompress((FOLDER / f"fashion_mnist_{split}.xz").read_bytes())
     pixels = np.frombuffer(raw, np.uint8).reshape(-1, SIZE, SIZE, 1)
-    return Images(pixels, np.arange(len(CLASSES)).repeat(len(pixels) // len(CLASSES)))
+    return pixels, np.arange(len(CLASSES)).repeat(len(pixels) // len(CLASSES))

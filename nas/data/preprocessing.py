@@ -19,9 +19,9 @@ class Preprocessing:
     std: Sequence[float]
 
     @staticmethod
-    def fit(pixels: NDArray[np.uint8]) -> Preprocessing:
-        """Take the statistics from about four million of these images' pixels."""
-        sample = pixels[:: 1 + pixels[..., 0].size // 2**22] / 255
+    def fit(pixels: NDArray[np.uint8], rows: NDArray[np.int64]) -> Preprocessing:
+        """Take the statistics from about four million pixels of the images in `rows`."""
+        sample = pixels[rows[:: 1 + len(rows) * pixels[0, ..., 0].size // 2**22]] / 255
         mean, std = sample.mean((0, 1, 2)), sample.std((0, 1, 2)).clip(min=1 / 255)
         return Preprocessing(pixels.shape[1], mean.round(4).tolist(), std.round(4).tolist())
 

@@ -1,12 +1,12 @@
 """The `data.*` options."""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from annotated_types import Ge, Gt, Le
 
-TEXT_OPTIONS = ("path", "cache")
-"""Taken from the command line as typed."""
+_COLUMNS = ("image_column", "label_column", "split_column", "group_column")
 
 
 @dataclass(frozen=True)
@@ -19,11 +19,28 @@ class DataSettings:
     split_seed: Annotated[int, Ge(0)]
     cache: str
     crop: Annotated[float, Gt(0), Le(1)] = 1.0
+    hub: str | None = None
+    classes: str | None = None
+    group: str | None = None
+    skip_unreadable: bool = False
+    image_column: str | None = None
+    label_column: str | None = None
+    split_column: str | None = None
+    group_column: str | None = None
 
     def __post_init__(self) -> None:
-        if self.name == "folder" and self.path is None:
-            raise ValueError("data=folder needs data.path=DIR")
-        if self.name != "folder" and self.path is not None:
+        own = [f"data.{name}" for name in ("path", "hub") if getattr(self, name) is not None]
+        if self.name == "folder" and len(own) != 1:
+            raise ValueError("data=folder needs data.path=DIR or data.hub=NAME, and not both")
+        if self.name != "folder" and own:
             raise ValueError(
-                f"give data={self.name} or data.path, not both (downloads go to data.cache)"
+                f"give data={self.name} or {own[0]}, not both (downloads go to data.cache)"
             )
+        try:
+            re.compile(self.group or "")
+        except re.error as error:
+            raise ValueError(f"data.group={self.group} is no regular expression: {error}") from None
+
+    @property
+    def columns(self) -> list[str | None]:
+        return [getattr(self, option) for option in _COLUMNS]

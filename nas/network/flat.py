@@ -20,6 +20,7 @@ class FlatParameters:
         self.others = like.new_zeros(sum(p.numel() for p in parameters if p.ndim != 4))
         self.filters.grad = self._filter_gradients = torch.zeros_like(self.filters)
         self.others.grad = self._other_gradients = torch.zeros_like(self.others)
+        self.gradients = self._filter_gradients, self._other_gradients
         self.filter_shapes: list[tuple[int, int]] = []
         """Outputs by inputs times taps, for each convolution in `filters`, in order."""
         self._rounded = self.filters.to(dtype)

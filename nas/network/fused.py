@@ -7,8 +7,9 @@ Three exact rewrites apply to every set of parallel branches:
 - their closing normalizations and ReLUs become one, after the concatenation.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any, cast
 
 import torch
@@ -29,23 +30,50 @@ class Fused:
     """Trains `network` in place: the two share their weights and running statistics."""
 
     def __init__(
-        self, network: Network, layout: Layout, dtype: torch.dtype, momentum: float = 0.1
+        self,
+        network: Network,
+        layout: Layout,
+        dtype: torch.dtype,
+        *,
+        momentum: float = 0.1,
+        auxiliary: Mapping[int, Network] = {},
+        dropout: float = 0.0,
     ) -> None:
-        self.parameters = FlatParameters(network, dtype)
-        self._layout = layout
-        self._dtype = dtype
-        self._momentum = momentum
-        blocks = [block for stage in network.stages for block in stage.children()]
-        self._trunk = self._close(self._chain(blocks))
-        self._weight = self.parameters.merge([network.head.weight])
-        self._bias = self.parameters.merge([network.head.bias])
+        """`auxiliary` has further classifiers, by the index of the block that each one reads."""
+        self.parameters = FlatParameters(nn.ModuleList([network, *auxiliary.values()]), dtype)
+        self.statistics: list[Tensor] = []
+        self._layout, self._dtype, self._momentum, self._dropout = layout, dtype, momentum, dropout
+        blocks, ends = _blocks(network), [index + 1 for index in sorted(auxiliary)]
+        # The trunk is cut wherever a classifier reads it.
+        self._stretches = [
+            self._close(self._chain(blocks[start:end]))
+            for start, end in pairwise([0, *ends, len(blocks)])
+        ]
+        self._classifiers = [
+            *(self._classifier(_blocks(auxiliary[i]), auxiliary[i]) for i in sorted(auxiliary)),
+            self._classifier([], network),
+        ]
 
-    def __call__(self, images: Tensor) -> Tensor:
-        """Logits in training mode."""
+    def __call__(self, images: Tensor) -> list[Tensor]:
+        """Logits in training mode: the network's own, then those of the auxiliary classifiers."""
         self.parameters.refresh()
-        x = _run(self._trunk, self._layout.enter(images.to(self._dtype)))
-        features = self._layout.features(x, self._weight.dtype)
-        return functional.linear(features, self._weight, self._bias)
+        x, logits = self._layout.enter(images.to(self._dtype)), []
+        for stretch, classifier in zip(self._stretches, self._classifiers, strict=True):
+            x = _run(stretch, x)
+            logits.append(classifier(x))
+        return logits[::-1]
+
+    def _classifier(self, blocks: list[nn.Module], network: Network) -> Operation:
+        operations = self._close(self._chain(blocks))
+        weight, bias = (self.parameters.merge([p]) for p in network.head.parameters())
+
+        def classify(x: Tensor) -> Tensor:
+            features = self._layout.features(_run(operations, x), weight.dtype)
+            if self._dropout:
+                features = functional.dropout(features, self._dropout)
+            return functional.linear(features, weight, bias)
+
+        return classify
 
     def _chain(self, layers: Iterable[nn.Module], start: Open | None = None) -> Open:
         chain = start or ([], [])
@@ -117,6 +145,7 @@ class Fused:
                 self.parameters.merge([norm.weight for norm in norms]),
                 self.parameters.merge([norm.bias for norm in norms]),
             )
+            self.statistics += state[:2]
             finish = partial(
                 self._layout.normalize, state=state, momentum=self._momentum, epsilon=first.norm.eps
             )
@@ -136,6 +165,10 @@ class _Join(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         return None, *map(context.layout.pack, gradient.split(context.widths, 1))
+
+
+def _blocks(network: Network) -> list[nn.Module]:
+    return [block for stage in network.stages for block in stage.children()]
 
 
 def _run(operations: Iterable[Operation], x: Tensor) -> Tensor:

@@ -1,38 +1,28 @@
 """`front.png`: the search on the validation split, beside the comparison on the test split."""
 
-from io import BytesIO
+from pathlib import Path
 
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
-from nas.results.record import Results
+from nas.results.figures import colour, drawing
+from nas.results.reading import Results
 from nas.results.statistics import seed_mean
-from nas.results.summary import training_length
+from nas.results.tables import metric_name, training_length
 from search_spaces.budget import format_amount
 
-_SEARCHED = "#0072b2"
-_COLOURS = {
-    "searched": _SEARCHED,
-    "rescaled": "#009e73",
-    "inception_v3": "#d55e00",
-    "inception_v4": "#cc79a7",
-}
 
-
-def plot_front(results: Results) -> bytes:
-    figure = Figure((11, 4.8), layout="constrained")
-    search, comparison = figure.subplots(1, 2, width_ratios=(3, 2))
-    _plot_search(search, results)
-    _plot_comparison(comparison, results)
-    figure.suptitle(f"{results['space']}: full length is {training_length(results)}")
-    for axes in (search, comparison):
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.grid(axis="y", alpha=0.3)
-        axes.spines[["top", "right"]].set_visible(False)
-    png = BytesIO()
-    figure.savefig(png, format="png", dpi=130)
-    return png.getvalue()
+def plot_front(path: Path, results: Results) -> None:
+    with drawing(path, (11, 4.8)) as figure:
+        search, comparison = figure.subplots(1, 2, width_ratios=(3, 2))
+        _plot_search(search, results)
+        _plot_comparison(comparison, results)
+        figure.suptitle(f"{results['space']}: full length is {training_length(results)}")
+        for axes, split in ((search, "validation"), (comparison, "test")):
+            axes.set_ylabel(f"{split} {metric_name(results)}")
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            axes.grid(axis="y", alpha=0.3)
+            axes.spines[["top", "right"]].set_visible(False)
 
 
 def _plot_search(axes: Axes, results: Results) -> None:
@@ -48,7 +38,11 @@ def _plot_search(axes: Axes, results: Results) -> None:
             axes.scatter(*points(chosen), s=20, facecolors=fill, edgecolors="grey", label=label)
     front = [trials[number] for number in results["front"]]
     axes.step(
-        *points(front), "o-", where="post", color=_SEARCHED, label="front (best of many tries)"
+        *points(front),
+        "o-",
+        where="post",
+        color=colour("searched"),
+        label="front (best of many tries)",
     )
 
     labelled = set()
@@ -57,7 +51,7 @@ def _plot_search(axes: Axes, results: Results) -> None:
             _interval(axes, row["flops"], row, "val_accuracy", "" if name in labelled else name)
             labelled.add(name)
     axes.axvline(results["budget"]["flops"], color="black", linestyle=":", lw=1, label="budget")
-    axes.set(xscale="log", xlabel="FLOPs (multiply-adds per image)", ylabel="validation accuracy")
+    axes.set(xscale="log", xlabel="FLOPs (multiply-adds per image)")
     axes.set_title("Search, on the validation split", fontsize=10)
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5, 7)))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda flops, _: format_amount(flops)))
@@ -71,7 +65,7 @@ def _plot_comparison(axes: Axes, results: Results) -> None:
         _interval(axes, position, row, "test_accuracy")
     labels = [f"{row['entrant']}\n{format_amount(row['flops'])}" for row in rows]
     axes.set_xticks(range(len(rows)), labels, fontsize=8, rotation=90 if len(rows) > 4 else 0)
-    axes.set(xlim=(-0.5, max(len(rows), 1) - 0.5), ylabel="test accuracy")
+    axes.set(xlim=(-0.5, max(len(rows), 1) - 0.5))
     axes.set_title("Retrained, on the test split (95% interval over seeds)", fontsize=10)
 
 
@@ -83,7 +77,7 @@ def _interval(axes: Axes, x: float, row: Results, score: str, label: str = "") -
         mean.value,
         mean.high - mean.value,
         fmt="s" if family == row["entrant"] else "D",
-        color=_COLOURS.get(family),
+        color=colour(family),
         capsize=3,
         label=label,
     )

@@ -27,18 +27,23 @@ class Estimate(NamedTuple):
         return self.low > -MATCH_MARGIN
 
 
-def difference(ours: ArrayLike, theirs: ArrayLike) -> Estimate:
+def difference(ours: ArrayLike, theirs: ArrayLike, weights: ArrayLike | None = None) -> Estimate:
     """Our accuracy minus theirs, from [seed, image] tables of hits on the same images.
+
+    `weights` says how much each image counts; by default, all the same.
 
     Welch's interval over seeds says nothing of the luck of the test images, so it is widened, in
     quadrature, by the interval of the paired difference over images. Pooling the two into one t
     interval would borrow the images' degrees of freedom, and cover too rarely with three seeds.
     """
     first, second = np.asarray(ours, float), np.asarray(theirs, float)
+    counts = np.asarray([1] if weights is None else weights, float)
+    counts = counts / counts.mean()
+    first, second = first * counts, second * counts
     per_image = first.mean(0) - second.mean(0)
     value = float(per_image.mean())
     # One imagined win and one loss keep a few images that all agree from proving a match.
-    over_images = _margin(np.append(per_image, (1, -1)))
+    over_images = _margin(np.append(per_image, (counts.max(), -counts.max())))
     margin = math.hypot(_margin(first.mean(1), second.mean(1)), over_images)
     return Estimate(value, value - margin, value + margin)
 

@@ -1,25 +1,60 @@
-"""The results as a few lines for the terminal."""
+"""A search's results as a few lines for the terminal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import mean
 
-from nas.results.record import Results
+from nas.results.reading import Results
+from nas.results.tables import (
+    aligned,
+    majority_score,
+    metric_name,
+    milliseconds,
+    training_length,
+    verdict_text,
+)
 from search_spaces.assembly import SMALLEST_UNPADDED
 from search_spaces.budget import format_amount
+
+_COST = "FLOPs", "params", "latency"
+_MOST_CLASSES = 12
 
 
 def summarize(results: Results, run: Path) -> str:
     budgets = {row["budget"] for row in results["verdicts"] + results["withheld"]}
     sections = [_front(results)]
     sections += [_comparison(results, budget) for budget in sorted(budgets, reverse=True)]
+    top = [row for row in results["comparison"] if row["budget"] == results["budget"]["flops"]]
+    if top and results["metric"] == "balanced_accuracy":
+        sections.append(by_class(results, {row["entrant"]: row["per_class"] for row in top}))
     sections.append(_closing(results, run))
     return "\n" + "\n\n".join("\n".join(lines) for lines in sections)
 
 
-def training_length(results: Results) -> str:
-    images = results["training"]["images"]
-    return f"{images:,} images ({images / results['data']['train']:.3g} epochs)"
+def by_class(results: Results, columns: Mapping[str, Sequence[float | None]]) -> Iterator[str]:
+    """The classes that the first column gets wrong most."""
+    data, first = results["data"], next(iter(columns.values()))
+    tested = [label for label, score in enumerate(first) if score is not None]
+    labels = sorted(tested, key=lambda label: first[label] or 0)[:_MOST_CLASSES]
+    yield "Test accuracy by class" + (", the lowest" if len(labels) < len(tested) else "")
+    rows = [
+        (
+            repr(data["classes"][label]),
+            f"{data['class_counts']['test'][label]:,}",
+            *(f"{scores[label]:.1%}" for scores in columns.values()),
+        )
+        for label in labels
+    ]
+    yield from aligned([("", "images", *columns), *rows])
+    yield f"  {majority_score(results)}"
+
+
+def adaptation(results: Results) -> Iterator[str]:
+    if (size := results["data"]["preprocessing"]["size"]) < SMALLEST_UNPADDED:
+        yield (
+            f"At {size} px, the hand-designed networks keep every block, are padded, and stride "
+            "less in the stem."
+        )
 
 
 def _front(results: Results) -> Iterator[str]:
@@ -27,11 +62,13 @@ def _front(results: Results) -> Iterator[str]:
     failed = sum(trial["state"] == "fail" for trial in trials.values())
     yield (
         f"Front of {len(trials)} trials{f', {failed} of them failed' if failed else ''} "
-        "(validation accuracy is the best of many tries, so it flatters)"
+        f"(validation {metric_name(results)} is the best of many tries, so it flatters)"
     )
-    yield "  trial   FLOPs  params     val"
-    for trial in map(trials.__getitem__, results["front"]):
-        yield f"  {trial['number']:>5} {_cost(trial)} {trial['val_accuracy']:>7.1%}"
+    rows = [
+        (str(trial["number"]), *_cost(trial), f"{trial['val_accuracy']:.1%}")
+        for trial in map(trials.__getitem__, results["front"])
+    ]
+    yield from aligned([("trial", *_COST, "val"), *rows], left=())
 
 
 def _comparison(results: Results, budget: int) -> Iterator[str]:
@@ -39,42 +76,46 @@ def _comparison(results: Results, budget: int) -> Iterator[str]:
         return [row for row in results[key] if row["budget"] == budget]
 
     rows = at_budget("comparison")
-    verdicts = {row["against"]: row for row in at_budget("verdicts")}
+    verdicts = {row["against"]: verdict_text(row) for row in at_budget("verdicts")}
     yield f"Within {format_amount(budget)} FLOPs, retrained on {training_length(results)}"
     if rows:
-        width = max(len(row["entrant"]) for row in rows)
-        yield (
-            f"  {'':{width}}   FLOPs  params    test  searched is (points, 95% interval, "
-            f"{len(rows[0]['seeds'])} seeds)"
+        scores = {"test": "test_accuracy"} | (
+            {"top-5": "test_top5"} if rows[0]["test_top5"] else {}
         )
-    for row in rows:
-        line = f"  {row['entrant']:{width}} {_cost(row)} {mean(row['test_accuracy']):>7.1%}"
-        if verdict := verdicts.get(row["entrant"]):
-            low, high = (100 * end for end in verdict["interval"])
-            line += f"  {verdict['verdict']:7} {100 * verdict['difference']:+.1f}"
-            line += f" [{low:+.1f}, {high:+.1f}]"
-            if verdict["matches"] and verdict["verdict"] != "better":
-                line += ", matches within 1 point"
-        yield line
+        against = f"searched is (points, 95% interval, {len(rows[0]['seeds'])} seeds)"
+        table = [
+            (
+                row["entrant"],
+                *_cost(row),
+                *(f"{mean(row[key]):.1%}" for key in scores.values()),
+                verdicts.get(row["entrant"], ""),
+            )
+            for row in rows
+        ]
+        yield from aligned([("", *_COST, *scores, against), *table], left=(0, len(table[0]) - 1))
     for row in at_budget("withheld"):
         yield f"  no verdict against {row['against']} ({row['reason']})"
-    for row in rows:
-        if row["entrant"] == "rescaled":
-            searched = [f"searched is {r['note']}; " for r in rows if r["entrant"] == "searched"]
-            yield f"  {''.join(searched)}rescaled is {results['space']} with {row['note']}"
+    if chosen := [row for row in rows if row["entrant"] in ("searched", "rescaled")]:
+        yield "  " + "; ".join(f"{row['entrant']} is {row['note']}" for row in chosen)
 
 
 def _closing(results: Results, run: Path) -> Iterator[str]:
     yield "Verdicts hold for this training length only. One FLOP is one multiply-add."
-    if (size := results["data"]["preprocessing"]["size"]) < SMALLEST_UNPADDED:
-        yield f"At {size} px, v3 and v4 keep every block, are padded, and stride less in the stem."
+    yield "Latency is for one image, in ONNX Runtime on one thread of this machine's CPU."
+    yield from adaptation(results)
     score = results["exports"]["best"]["test_accuracy"]
-    tested = (
-        "untested: its fresh seeds failed" if score is None else f"{score:.1%} on the test split"
-    )
+    tested = "untested: its fresh seeds failed"
+    if score is not None:
+        tested = f"{score:.1%} {metric_name(results)} on the test split"
     yield f"Best network: {run / 'export' / 'best'} ({tested})"
-    yield f"Also in {run}: results.json, front.png, and the front's networks in export/"
+    yield f"Report: {run / 'report.html'}"
+    for earlier in results["earlier"]:
+        yield f"The verdicts and exports at {earlier['trials']} trials: {run / earlier['folder']}"
 
 
-def _cost(row: Results) -> str:
-    return f"{format_amount(row['flops']):>7} {format_amount(row['params']):>7}"
+def _cost(row: Results) -> tuple[str, ...]:
+    return (
+        format_amount(row["flops"]),
+        format_amount(row["params"]),
+        milliseconds(row["latency_ms"]),
+    )

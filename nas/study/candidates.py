@@ -5,8 +5,12 @@ from collections.abc import Mapping
 from functools import cached_property, lru_cache
 
 from nas.errors import UserError
+from nas.study.latency import seems_fast_enough
 from search_spaces import Architecture, Budget, Cost, Space, Task, cost
+from search_spaces.assembly import assemble, knobs_of
 from search_spaces.budget import NARROWEST, WIDEST, format_amount
+from search_spaces.knobs import STAGES
+from search_spaces.principles import WHOLE, Thresholds, examine
 from search_spaces.ranges import Interval, Range, Value
 from search_spaces.space import Point
 
@@ -14,23 +18,44 @@ TARGET = "flops"
 OCTAVES = 3
 CLOSE_ENOUGH = 0.85
 _ATTEMPTS = 300
+_MENDS = 25
 
 
 class Candidates:
-    """Knows which points give a new network within the budget."""
+    """Knows which points give a new network within the budget and the enforced principles."""
 
-    def __init__(self, space: Space, task: Task, budget: Budget) -> None:
+    def __init__(
+        self,
+        space: Space,
+        task: Task,
+        budget: Budget,
+        principles: Mapping[str, Thresholds] = {},
+        latency_ms: float | None = None,
+    ) -> None:
         self._space, self._task, self._budget = space, task, budget
+        self._principles, self._latency_ms = principles, latency_ms
         self.cost_range = (budget.flops / 2**OCTAVES, float(budget.flops))
         self.ranges: dict[str, Range] = space.free | {TARGET: Interval(*self.cost_range, log=True)}
         self.tried: set[str] = set()
         """The fingerprints that are no longer new."""
         self._fit = lru_cache(maxsize=8)(self._fit_uncached)
+        self._is_fast_enough = lru_cache(maxsize=8)(seems_fast_enough)
+        # No knob mends v4's asymmetric stem or GoogLeNet's bare pools, so they are let pass.
+        published = assemble(knobs_of(space.family, task.size), task)
+        self._excused = {
+            (name, part)
+            for name, part in self._departures(published)
+            if part not in (*STAGES, WHOLE)
+        }
 
     def realize(self, point: Point) -> Architecture | None:
-        """The point's network; None if it cannot come close to its target, or is a repeat."""
+        """The point's network; None if it misses its target, breaks a limit, or is a repeat."""
         architecture = self._fit(tuple(sorted(point.items())))
         if architecture is None or architecture.fingerprint in self.tried:
+            return None
+        if self._departures(architecture) - self._excused:
+            return None
+        if self._latency_ms and not self._is_fast_enough(architecture, self._latency_ms):
             return None
         return architecture
 
@@ -45,16 +70,18 @@ class Candidates:
         With `at_most`, it is as close to that cost as can be found, and within its octave.
         `given` sets some of its knobs.
         """
-        for attempt in range(_ATTEMPTS):
+        attempts = _ATTEMPTS // (5 if self._principles or self._latency_ms else 1)  # each is slower
+        for attempt in range(attempts):
             point = self._space.draw(generator)
             point[TARGET] = self.ranges[TARGET].draw(generator) if at_most is None else at_most
-            if (urgency := attempt / _ATTEMPTS) > 0.1:
+            if (urgency := attempt / attempts) > 0.1:
                 # Near the edge of what the space can reach, lean more and more on its extremes.
                 extreme = generator.choice(self._extremes)
                 point |= {k: v for k, v in extreme.items() if generator.random() < 1.2 * urgency}
                 if at_most is not None and attempt % 2:
                     point[TARGET] = max(at_most * generator.uniform(0.6, 1), self.cost_range[0])
-            if self.realize(point := point | dict(given or {})) is not None:
+            point = self._mended(point | dict(given or {}), generator, given or {})
+            if self.realize(point) is not None:
                 return point
         return None
 
@@ -75,11 +102,47 @@ class Candidates:
             )
         generator = random.Random(0)
         if (point := self.draw(generator) or self.draw(generator, self._budget.flops)) is None:
+            limits = {
+                "raise budget.params": self._budget.params,
+                "raise budget.latency_ms": self._latency_ms,
+                "enforce fewer principles": self._principles,
+            }
+            advice = [*(text for text, limit in limits.items() if limit), "change budget.flops"]
             raise UserError(
-                f"no network of {format_amount(self.cost_range[0])} FLOPs or more fits within "
-                f"{self._budget}; raise budget.params or lower budget.flops ({reach})"
+                f"no network of {format_amount(self.cost_range[0])} to {self._budget} meets all "
+                f"the limits; {' or '.join(advice)} ({reach})"
             )
         return point
+
+    def _mended(
+        self, point: dict[str, Value], generator: random.Random, given: Point
+    ) -> dict[str, Value]:
+        """Redraw the parts that break a principle; whole new points would seldom pass them all."""
+
+        def faults(point: Point) -> set[tuple[str, str]] | None:
+            architecture = self._fit(tuple(sorted(point.items())))
+            return None if architecture is None else self._departures(architecture) - self._excused
+
+        found = faults(point) if self._principles else None
+        for _ in range(_MENDS):
+            if not found:
+                break
+            _, part = generator.choice(sorted(found))
+            anywhere = part not in STAGES
+            changes = {
+                name: values.draw(generator)
+                for name, values in self._space.free.items()
+                if name not in given
+                and generator.random() < (0.7 if name.startswith(part) else 0.25 * anywhere)
+            }
+            if (left := faults(point | changes)) is not None and len(left) <= len(found):
+                point, found = point | changes, left
+        return point
+
+    def _departures(self, architecture: Architecture) -> set[tuple[str, str]]:
+        """Each enforced principle that the network breaks, with the part that does."""
+        findings = examine(architecture, self._principles) if self._principles else {}
+        return {(name, f.part) for name, own in findings.items() for f in own if not f.holds}
 
     @cached_property
     def _extremes(self) -> tuple[Point, Point, Point]:

@@ -1,93 +1,131 @@
-"""One search from start to finish: search, compare, report and export."""
+"""One search from start to finish: search, compare, export and report."""
 
-import shlex
-from concurrent.futures import BrokenExecutor
+from collections.abc import Sequence
+from dataclasses import replace
 
-import torch
-
-from nas.errors import UserError, some
-from nas.files import write_json, write_whole
-from nas.results.exports import export
-from nas.results.plot import plot_front
+from nas.errors import UserError
 from nas.results.progress import Progress, format_duration
-from nas.results.record import Entrant, TrialRecord, build_results, pareto_front, trial_records
-from nas.results.run_folder import RunFolder, open_run
+from nas.results.record import TrialRecord, pareto_front, trial_records
+from nas.results.recorder import Recorder
+from nas.results.run_folder import RESULTS
+from nas.results.studies import StoredStudy, open_study
 from nas.results.summary import summarize
-from nas.study.candidates import Candidates
+from nas.results.verdicts import Entrant
 from nas.study.comparison import Comparison
+from nas.study.exporting import export
+from nas.study.latency import Latencies
 from nas.study.plan import Plan
 from nas.study.search import Search
+from nas.study.session import open_run, open_workers, print_plan, show_data
 from nas.study.trainings import Trainings
-from nas.training.devices import training_dtype
+from nas.tracking.publish import following
 from nas.training.job import Job
-from nas.workers.local import LocalWorkers, local_workers
-
-_PRECISIONS = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp32"}
+from nas.training.store import Store
+from nas.workers.pool import Pool
 
 
 def coordinate(plan: Plan) -> None:
-    again = f"repeat the command with {shlex.quote(f'run={plan.run.as_posix()}')}"
-    with open_run(plan.run, plan.resolved_config()) as folder:
-        try:
-            with local_workers(plan.dataset, plan.device, plan.workers) as workers:
-                _run(plan, folder, workers)
-        except KeyboardInterrupt:
-            raise KeyboardInterrupt(f"To continue, {again}") from None
-        except (BrokenExecutor, torch.OutOfMemoryError, MemoryError):
-            raise UserError(
-                f"a worker ran out of memory or was killed; lower workers= and {again}, or start "
-                "anew with a smaller recipe.batch_size or data.size"
-            ) from None
+    store = Store(plan.run)
+    with (
+        open_run(plan) as config,
+        open_study(plan.run, plan.settings.storage, config["id"], is_new=store.is_empty) as study,
+        following(plan.run, plan.settings.wandb),
+    ):
+        latencies = Latencies(plan.run)
+        comparison = Comparison(plan, latencies)
+        recorder = Recorder(plan.run, config, plan.dataset)
+        with open_workers(plan) as workers:
+            show_data(plan)
+            trials, entrants, exported = _train(
+                plan, study, comparison, latencies, recorder, workers
+            )
+        latencies.measure(
+            [job.architecture for job in exported.values()]
+            + [entrant.architecture for entrant in entrants if entrant.architecture]
+        )
+        exports = {
+            name: export(plan, name, job, latencies, all_formats=name == "best")
+            for name, job in exported.items()
+        }
+        results = recorder.finish(trials, entrants, exports, latencies.known)
+        store.keep_only_weights_of(exported.values())
+        print(summarize(results, plan.run), flush=True)
 
 
-def _run(plan: Plan, folder: RunFolder, workers: LocalWorkers) -> None:
-    comparison = Comparison(plan)
+def _train(
+    plan: Plan,
+    study: StoredStudy,
+    comparison: Comparison,
+    latencies: Latencies,
+    recorder: Recorder,
+    workers: Pool,
+) -> tuple[list[TrialRecord], list[Entrant], dict[str, Job]]:
+    """All that needs workers. Returns the trials, the entrants, and the trainings to export."""
     speed = workers.images_per_second(_typical_job(plan, comparison))
-    flops = plan.budget.flops
-    progress = Progress(speed, plan.dataset, plan.workers, flops)
-    rungs, minutes = plan.rungs, plan.settings.search.minutes
+    recorder.hardware = workers.hardware
+    flops, rungs, minutes = plan.budget.flops, plan.rungs, plan.settings.search.minutes
+    progress = Progress(speed, plan.dataset, len(plan.devices), flops)
     searching = sum(
         count * progress.work(length, plan.typical_flops)
         for count, length in zip(rungs.trainings(plan.trials or 10**9), rungs.lengths, strict=True)
     )
-    rescaling = len(comparison.rescaling_jobs) * progress.work(plan.images, flops)
+    rescaling = comparison.expected_rescalings * progress.work(plan.images, flops)
     retraining = comparison.expected_retrainings * progress.work(plan.images, flops, test=True)
-    _print_plan(
-        plan, min(searching / speed, 60 * (minutes or 10**9)), (rescaling + retraining) / speed
+    limit = plan.settings.budget.latency_ms
+    print_plan(
+        plan,
+        f"budget {plan.budget}" + (f" and {limit:g} ms" if limit else ""),
+        workers.hardware,
+        (f"{plan.trials} trials in" if plan.trials else "search for")
+        + f" about {format_duration(min(searching / speed, 60 * (minutes or 10**9)))}, "
+        f"then about {format_duration((rescaling + retraining) / speed)} to compare",
     )
 
-    trainings = Trainings(folder.store, workers, progress)
+    trainings = Trainings(Store(plan.run), workers, progress)
     with progress.phase("Searching", searching, rescaling + retraining):
-        search = Search(plan, folder, trainings, progress)
+        search = Search(plan, study, trainings, lambda: recorder.update(study.optuna))
         search.run()
-    trials = trial_records(folder.study)
+    if not (plan.run / RESULTS).exists():
+        recorder.update(study.optuna, now=True)
+    trials = trial_records(study.optuna)
     if search.exhausted:
-        print(f"The space has no other network in this range of FLOPs: {len(trials)} were tried.")
+        print(f"The space has no other network within the budget: {len(trials)} were tried.")
     if not any(trial.state == "complete" for trial in trials):
-        reason = next(trial.failure for trial in trials if trial.failure)
-        raise UserError(f"every trial failed: {reason}; try a lower recipe.learning_rate")
+        raise search.failure()
+    if limit:
+        trials = _confirm_latency(trials, limit, latencies, trainings.store)
 
     with progress.phase("Choosing the rescaled baseline", rescaling, retraining):
-        entrants = comparison.choose(trials, folder.store, trainings)
+        entrants = comparison.choose(trials, trainings)
     with progress.phase("Retraining the entrants", retraining, 0):
         comparison.retrain(entrants, trainings)
+        exported = _to_export(plan, trainings.store, trials, entrants)
+        for outcome in trainings.run_all(exported.values(), for_weights=True).values():
+            if outcome.failure:
+                raise UserError(f"restoring the weights of an export failed: {outcome.failure}")
+    return trials, entrants, exported
 
-    results = build_results(plan.resolved_config(), plan.dataset, trials, entrants)
-    results["exports"] = {
-        name: export(folder.path / "export" / name, job, folder.store, plan.dataset)
-        for name, job in _to_export(plan, folder, trials, entrants).items()
-    }
-    write_whole(folder.path / "front.png", plot_front(results))
-    write_json(folder.path / "results.json", results)
-    print(summarize(results, plan.run))
+
+def _confirm_latency(
+    trials: Sequence[TrialRecord], limit: float, latencies: Latencies, store: Store
+) -> list[TrialRecord]:
+    """Now that nothing trains, measure the finalists properly, and mark those over the limit."""
+    latencies.measure(store.architecture(t.fingerprint) for t in trials if t.state == "complete")
+    marked = [replace(t, too_slow=latencies.known.get(t.fingerprint, 0) > limit) for t in trials]
+    if not pareto_front(marked):
+        raise UserError(
+            f"every finalist turned out slower than budget.latency_ms={limit:g}; "
+            "repeat the command with more search.trials"
+        )
+    return marked
 
 
 def _to_export(
-    plan: Plan, folder: RunFolder, trials: list[TrialRecord], entrants: list[Entrant]
+    plan: Plan, store: Store, trials: list[TrialRecord], entrants: list[Entrant]
 ) -> dict[str, Job]:
     """The front as it was trained, and the winner's seed with the best validation score."""
     jobs = {
-        f"trial_{trial.number}": plan.job(folder.store.architecture(trial.fingerprint))
+        f"trial_{trial.number}": plan.job(store.architecture(trial.fingerprint), keep_weights=True)
         for trial in pareto_front(trials)
     }
     winner = next(e for e in entrants if (e.name, e.budget) == ("searched", plan.budget.flops))
@@ -102,26 +140,7 @@ def _typical_job(plan: Plan, comparison: Comparison) -> Job:
     """A job to time: a rescaled network of middling depth and stride, if any fits."""
     if jobs := comparison.rescaling_jobs:
         return jobs[len(jobs) // len(plan.compared) // 2]
-    candidates = Candidates(plan.space, plan.dataset.task, plan.budget)
+    candidates = plan.candidates()
     architecture = candidates.realize(candidates.check_reachable())
     assert architecture is not None
     return plan.job(architecture)
-
-
-def _print_plan(plan: Plan, search_seconds: float, comparison_seconds: float) -> None:
-    data, task = plan.settings.data, plan.dataset.task
-    names = f" ({some(list(plan.dataset.classes), 3)})" if data.path else ""
-    counts = plan.dataset.summary()
-    precision = _PRECISIONS[training_dtype(torch.device(plan.device))]
-    trials = f"{plan.trials} trials in " if plan.trials else "search for "
-    print(
-        f"Plan: {data.path or data.name}, {task.classes} classes{names} at {task.size} px "
-        f"({counts['train']:,} train, {counts['val']:,} val, {counts['test']:,} test); "
-        f"budget {plan.budget}; {plan.device}, {precision}, "
-        f"{plan.workers} worker{'s' * (plan.workers > 1)}; "
-        f"{trials}about {format_duration(search_seconds)}, "
-        f"then about {format_duration(comparison_seconds)} to compare; run={plan.run}",
-        *(f"Note: {note}" for note in plan.notes),
-        sep="\n",
-        flush=True,
-    )

@@ -1,107 +1,71 @@
-"""Settings with every `auto` decided, checked against the data and the space."""
+"""A search's settings with every `auto` decided, checked against the data and the space."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import asdict, dataclass, replace
-from datetime import datetime
+from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any
 
-from nas.config.settings import Settings
-from nas.data.dataset import Dataset
-from nas.data.sources import load_dataset
-from nas.errors import UserError
-from nas.results.run_folder import stored_config
+from nas.config.settings import SearchSettings
+from nas.errors import UserError, users_fault
+from nas.results.studies import check_storage
 from nas.study.candidates import OCTAVES, Candidates
+from nas.study.latency import flops_within_latency
 from nas.study.rungs import Rungs
-from nas.training.job import Job
-from nas.training.recipe import Augmentation
-from search_spaces import Architecture, Budget, Space, cost, reference
+from nas.study.setup import Setup, set_up, whole_batches, with_flops
+from nas.tracking.publish import check
+from search_spaces import Budget, Space
 from search_spaces.budget import format_amount
+from search_spaces.families import FAMILIES
 
-MOST_AUTOMATIC_EPOCHS = 50
-FEWEST_AUTOMATIC_STEPS = 100
 TRIALS_PER_WORKER = 4  # with fewer, most trials are drawn before the sampler has seen a result
 SHORT_RUNGS = [0.25]
+HAND_DESIGNED = ("inception_v3", "inception_v4")
 
 
 @dataclass(frozen=True)
-class _Defaults:
-    largest_size: int
-    flops_per_pixel: int
-    images: int
-    trials: int
-    compared_octaves: int
-
-
-_SMALL_MACHINE = _Defaults(64, 10_000, images=40_000, trials=40, compared_octaves=1)
-_GPU = _Defaults(128, 50_000, images=500_000, trials=100, compared_octaves=3)
-
-
-@dataclass(frozen=True)
-class Plan:
-    settings: Settings
+class Plan(Setup[SearchSettings]):
     space: Space
-    dataset: Dataset
-    notes: list[str]
-    run: Path
-    device: str
-    workers: int
-    budget: Budget
-    compared: list[Budget]
-    trials: int | None
-    images: int
-    """The full training length."""
 
     @staticmethod
-    def make(settings: Settings) -> Plan:
-        try:
+    def make(settings: SearchSettings) -> Plan:
+        with users_fault():
             space = Space.from_dict(settings.space)
-        except ValueError as error:
-            raise UserError(str(error)) from None
+        check(settings.wandb)
+        check_storage(settings.storage)
+        setup = set_up(settings, settings.space["family"], with_budget=False)
+        budget, flops = setup.settings.budget, setup.budget.flops
+        if budget.flops == "auto" and budget.latency_ms:
+            flops = flops_within_latency(space, setup.task, budget.latency_ms, budget.params)
+        setup = with_flops(setup, flops)
+        plan = Plan(_decided(setup), setup.dataset, setup.notes, setup.devices, space)
+        plan.candidates().check_reachable()
+        return plan
 
-        if settings.run != "auto" and (stored := stored_config(Path(settings.run).expanduser())):
-            settings = _as_chosen_before(settings, stored)
+    def candidates(self) -> Candidates:
+        thresholds = self.settings.principles.thresholds(enforced_only=True)
+        latency_ms = self.settings.budget.latency_ms
+        return Candidates(self.space, self.task, self.budget, thresholds, latency_ms)
 
-        from nas.training.choice import choose_device
-        from nas.training.devices import automatic_workers
+    @property
+    def trials(self) -> int | None:
+        assert self.settings.search.trials != "auto"
+        return self.settings.search.trials
 
-        device = choose_device(settings.device, settings.recipe.without_length())
-        defaults = _GPU if device.startswith("cuda") else _SMALL_MACHINE
-        dataset, notes = load_dataset(settings.data, defaults.largest_size)
-        budget = Budget(_flops(settings.budget.flops, dataset, defaults), settings.budget.params)
-        Candidates(space, dataset.task, budget).check_reachable()
+    @property
+    def compared(self) -> list[Budget]:
+        assert self.settings.compare.budgets != "auto"
+        return [replace(self.budget, flops=flops) for flops in self.settings.compare.budgets]
 
-        workers = settings.workers
-        if workers == "auto":
-            workers = automatic_workers(device, dataset.task.size)
-        trials = settings.search.trials
-        if trials == "auto":
-            enough = max(defaults.trials, TRIALS_PER_WORKER * workers)
-            trials = None if settings.search.minutes else enough
-        run = settings.run
-        if run == "auto":
-            run = f"runs/{space.family.name}-{datetime.now():%Y%m%d-%H%M%S}"
-        return Plan(
-            settings,
-            space,
-            dataset,
-            notes,
-            Path(run).expanduser(),
-            device,
-            workers,
-            budget,
-            compared=_compared(settings, budget, defaults),
-            trials=trials,
-            images=_images(settings, dataset, defaults),
-        )
+    @property
+    def comparison_seeds(self) -> list[int]:
+        return self.fresh_seeds(self.settings.compare.seeds)
 
     @cached_property
     def rungs(self) -> Rungs:
         search, batch = self.settings.search, self.settings.recipe.batch_size
-        short = {_whole_batches(share * self.images, batch) for share in self._short_rungs}
+        assert search.rungs != "auto"
+        short = {whole_batches(share * self.images, batch) for share in search.rungs}
         lengths = [*sorted(length for length in short if length < self.images), self.images]
         tops = [self.budget.flops / 2**octave for octave in range(OCTAVES)]
         # The best within a compared budget is one of these bands' leaders.
@@ -109,96 +73,40 @@ class Plan:
         return Rungs(lengths, search.keep, list(zip([*edges[1:], 0], edges, strict=True)))
 
     @property
-    def _short_rungs(self) -> list[float]:
-        search = self.settings.search
-        if search.rungs != "auto":
-            return search.rungs
-        # These two learn from complete trials only, and rungs would leave them next to none.
-        return [] if search.sampler in ("gp", "nsga2") else SHORT_RUNGS
-
-    @property
     def typical_flops(self) -> float:
         """The mean of costs that are spread evenly over the octaves below the budget."""
         return self.budget.flops * (1 - 2**-OCTAVES) / math.log(2**OCTAVES)
 
-    @property
-    def search_seed(self) -> int:
-        return 1000 * self.settings.seed
 
-    @property
-    def comparison_seeds(self) -> list[int]:
-        """Seeds that no search trains with."""
-        return [self.search_seed + 1 + index for index in range(self.settings.compare.seeds)]
-
-    def job(self, architecture: Architecture, **changes: Any) -> Job:
-        """A full-length training on the search's seed, unless `changes` say otherwise."""
-        data, recipe = self.settings.data, self.settings.recipe.without_length()
-        job = Job(
-            architecture,
-            self.dataset.fingerprint,
-            Augmentation(data.flip, data.shift),
-            recipe,
-            self.images,
-            self.search_seed,
-        )
-        return replace(job, **changes)
-
-    def resolved_config(self) -> dict[str, Any]:
-        config = asdict(self.settings)
-        config |= {"run": str(self.run), "device": self.device, "workers": self.workers}
-        config["budget"] = asdict(self.budget)
-        config["search"] |= {"trials": self.trials, "rungs": list(self._short_rungs)}
-        config["compare"]["budgets"] = [budget.flops for budget in self.compared]
-        config["data"] |= {"size": self.dataset.task.size, "fingerprint": self.dataset.fingerprint}
-        config["recipe"]["images"] = self.images
-        return config
+def _decided(setup: Setup[SearchSettings]) -> SearchSettings:
+    settings, search = setup.settings, setup.settings.search
+    if search.trials == "auto":
+        enough = max(setup.defaults.trials, TRIALS_PER_WORKER * len(setup.devices))
+        search = replace(search, trials=None if search.minutes else enough)
+    if search.rungs == "auto":
+        # These two learn from complete trials only, and rungs would leave them next to none.
+        search = replace(search, rungs=[] if search.sampler in ("gp", "nsga2") else SHORT_RUNGS)
+    names = settings.baselines
+    if names == "auto":
+        names = [*HAND_DESIGNED, settings.space["family"]]
+    return replace(
+        settings,
+        search=search,
+        workers=len(setup.devices),
+        compare=replace(settings.compare, budgets=_compared(setup)),
+        baselines=[name for name in FAMILIES if name in names],
+    )
 
 
-def _as_chosen_before(settings: Settings, stored: dict[str, Any]) -> Settings:
-    """A run that continues keeps its automatic values, whatever this machine would choose."""
-    sections = {}
-    for name in ("budget", "search", "compare", "data", "recipe"):
-        section = getattr(settings, name)
-        automatic = [option for option, value in vars(section).items() if value == "auto"]
-        # A null follows from another option (no trial count, given minutes), so it is not kept.
-        chosen = {o: stored[name][o] for o in automatic if stored[name][o] is not None}
-        sections[name] = replace(section, **chosen)
-    return replace(settings, **sections)
-
-
-def _flops(flops: int | str, dataset: Dataset, defaults: _Defaults) -> int:
-    if isinstance(flops, int):
-        return flops
-    if flops == "auto":
-        return int(float(f"{defaults.flops_per_pixel * dataset.task.size**2:.1g}"))
-    return cost(reference(flops, **asdict(dataset.task))).flops
-
-
-def _images(settings: Settings, dataset: Dataset, defaults: _Defaults) -> int:
-    recipe, epoch = settings.recipe, len(dataset.split("train").labels)
-    if recipe.epochs is not None:
-        images = recipe.epochs * epoch
-    elif recipe.images == "auto":
-        images = min(defaults.images, MOST_AUTOMATIC_EPOCHS * epoch)
-        images = max(images, FEWEST_AUTOMATIC_STEPS * recipe.batch_size)
-    else:
-        images = recipe.images
-    return _whole_batches(images, recipe.batch_size)
-
-
-def _whole_batches(images: float, batch_size: int) -> int:
-    return math.ceil(images / batch_size) * batch_size
-
-
-def _compared(settings: Settings, budget: Budget, defaults: _Defaults) -> list[Budget]:
-    amounts = settings.compare.budgets
+def _compared(setup: Setup[SearchSettings]) -> list[int]:
+    amounts, flops = setup.settings.compare.budgets, setup.budget.flops
     if amounts == "auto":
-        amounts = [budget.flops // 2**octave for octave in range(defaults.compared_octaves)]
-    lowest = budget.flops / 2**OCTAVES
+        amounts = [flops // 2**octave for octave in range(setup.defaults.compared_octaves)]
+    lowest = flops / 2**OCTAVES
     for amount in amounts:
-        if not lowest <= amount <= budget.flops:
+        if not lowest <= amount <= flops:
             raise UserError(
                 f"compare.budgets has {format_amount(amount)}, outside the searched range of "
-                f"{format_amount(lowest)} to {format_amount(budget.flops)} FLOPs"
+                f"{format_amount(lowest)} to {format_amount(flops)} FLOPs"
             )
-    return [replace(budget, flops=f) for f in sorted({budget.flops, *amounts}, reverse=True)]
+    return sorted({flops, *amounts}, reverse=True)

@@ -35,9 +35,7 @@ class Proposer:
         self._study, self._candidates = study, candidates
         self._compared = sorted(budget.flops for budget in plan.compared)
         self.distributions = {name: _distribution(r) for name, r in candidates.ranges.items()}
-        # Optuna does not store a sampler's state; with the same seed it would start over.
-        self._generator = random.Random(f"{plan.settings.seed}/{len(study.trials)}")
-        study.sampler = self._sampler(plan.settings.search.sampler)
+        self._seed, self._sampler_name = plan.settings.seed, plan.settings.search.sampler
 
         # One trial opens each band, so that none stays empty. Each stem stride, the knob that
         # changes a network most, gets one at the full budget.
@@ -52,17 +50,28 @@ class Proposer:
     def ask(self) -> tuple[int, Point] | None:
         """A new trial's number and its point, or None if the space has no new network."""
         draw, count = self._candidates.draw, len(self._candidates.tried)
+        # Optuna stores no sampler's state. Seeding each trial by itself needs none, so a search
+        # that was stopped goes on as if it had not been.
+        generator = random.Random(f"{self._seed}/{count}")
+        self._study.sampler = self._sampler(generator.getrandbits(32))
         if count < len(self._openings):
             at_most, given = self._openings[count]
-            if point := draw(self._generator, at_most, given) or draw(self._generator, at_most):
-                return self._study.ask().number, point
+            if point := draw(generator, at_most, given) or draw(generator, at_most):
+                return self._new_trial().number, point
         # A trial cannot be taken back, so one is asked for only with a candidate in hand.
-        spare = draw(self._generator) or (None if count else self._candidates.check_reachable())
+        spare = draw(generator) or (None if count else self._candidates.check_reachable())
         if spare is None:
             return None
-        number = self._study.ask().number
-        point = self._suggest(self._study.get_trials(deepcopy=False)[number]) or spare
-        return number, self._widened(point) if number % 2 else point
+        trial = self._new_trial()
+        point = self._suggest(trial) or spare
+        return trial.number, self._widened(point) if trial.number % 2 else point
+
+    def _new_trial(self) -> FrozenTrial:
+        """The trial that was being drawn when the search stopped, or else a new one."""
+        trials = self._study.get_trials(deepcopy=False)
+        if not trials or trials[-1].state.is_finished() or "network" in trials[-1].user_attrs:
+            self._study.ask()
+        return self._study.get_trials(deepcopy=False)[-1]
 
     def _suggest(self, trial: FrozenTrial) -> Point | None:
         """The sampler's first suggestion that gives a new network, if it finds one.
@@ -97,10 +106,9 @@ class Proposer:
         widened = {**point, TARGET: float(budget)}
         return widened if target > _NEAR * budget and self._candidates.realize(widened) else point
 
-    def _sampler(self, name: str) -> samplers.BaseSampler:
-        seed = self._generator.getrandbits(32)
-        if name in _OPTUNA_SAMPLERS:
-            return _OPTUNA_SAMPLERS[name](seed=seed)
+    def _sampler(self, seed: int) -> samplers.BaseSampler:
+        if self._sampler_name in _OPTUNA_SAMPLERS:
+            return _OPTUNA_SAMPLERS[self._sampler_name](seed=seed)
         return CostAwareSampler(
             self.distributions,
             lambda point: float(point[TARGET]),

@@ -1,32 +1,36 @@
 """The search loop: new trials and promotions, as fast as the workers take them."""
 
 import time
+from collections.abc import Callable
 
 from optuna import Trial
 from optuna.trial import TrialState
 
-from nas.results.progress import Progress
-from nas.results.run_folder import RunFolder
-from nas.study.candidates import Candidates
+from nas.errors import UserError
+from nas.results.record import pareto_front, trial_records
+from nas.results.studies import StoredStudy
 from nas.study.plan import Plan
 from nas.study.proposals import Proposer
 from nas.study.rungs import Climber
 from nas.study.trainings import Trainings
-from nas.training.job import Outcome
+from nas.training.job import DIVERGED, Job, Outcome
 from search_spaces import cost
+
+_FAILURES_IN_A_ROW = 5
 
 
 class Search:
     """Picks up wherever the run's study stands, and takes every trial to an end."""
 
     def __init__(
-        self, plan: Plan, folder: RunFolder, trainings: Trainings, progress: Progress
+        self, plan: Plan, stored: StoredStudy, trainings: Trainings, on_result: Callable[[], None]
     ) -> None:
-        self._plan, self._folder, self._trainings = plan, folder, trainings
-        self._progress = progress
+        self._plan, self._stored, self._trainings = plan, stored, trainings
+        self._on_result = on_result
+        self._progress, self._store = trainings.progress, trainings.store
         self._rungs = plan.rungs
-        self._candidates = Candidates(plan.space, plan.dataset.task, plan.budget)
-        self._study = folder.study
+        self._candidates = plan.candidates()
+        self._study = stored.optuna
         self._proposer = Proposer(plan, self._study, self._candidates)
         self._climbers: dict[str, Climber] = {}
         self._restore()
@@ -34,40 +38,56 @@ class Search:
         self._start = time.monotonic() - self._study.user_attrs.get("seconds", 0)
         self._allowed = None if minutes is None else 60 * minutes
         if self._allowed is not None:
-            progress.deadline = self._start + self._allowed
+            self._progress.deadline = self._start + self._allowed
         self._drawing = True
+        self._failures: list[str] = []
+        self._weightless: set[str] = set()
         self.exhausted = False
         """Whether the space ran out of networks before the search ran out of trials."""
 
     def run(self) -> None:
-        if self._study.user_attrs.get("finished"):
+        effort = [self._plan.trials, self._plan.settings.search.minutes]
+        if self._study.user_attrs.get("finished") == effort:
             return
         while True:
+            for climber in self._rungs.hopeless(list(self._climbers.values())):
+                self._end(climber, TrialState.PRUNED)
             while self._trainings.has_room and (fingerprint := self._next()):
                 self._train(fingerprint)
             if not self._trainings.pending:
                 break
-            job, outcome = self._trainings.next_finished()
-            self._record(job.architecture.fingerprint, job.images, outcome)
-            for climber in self._rungs.hopeless(list(self._climbers.values())):
-                self._end(climber, TrialState.PRUNED)
+            for job, outcome in self._trainings.finished():
+                self._record(job, outcome)
+            self._on_result()
+            if len(self._failures) >= max(_FAILURES_IN_A_ROW, len(self._plan.devices)):
+                raise self.failure()
         for climber in self._climbers.values():
             if not climber.ended:
                 self._end(climber, TrialState.PRUNED)
-        self._study.set_user_attr("finished", True)
+        self._study.set_user_attr("finished", effort)
+
+    def failure(self) -> UserError:
+        """The error for a search in which nothing works."""
+        trainings = (
+            t for trial in self._study.trials for t in trial.user_attrs.get("trainings", [])
+        )
+        reason = next(iter(self._failures or (t["failure"] for t in trainings if t["failure"])))
+        advice = f"see {self._plan.run / 'faults.log'}"
+        if reason == DIVERGED:
+            advice = "try a lower recipe.learning_rate"
+        elif "memory" in reason or "killed" in reason:
+            advice = "try a smaller recipe.batch_size or data.size"
+        return UserError(f"every trial fails: {reason}; {advice}")
 
     def _restore(self) -> None:
-        for trial in self._study.trials:
-            ended = trial.state.is_finished()
+        for trial in self._study.get_trials(deepcopy=False):
             if (about := trial.user_attrs.get("network")) is None:
-                if not ended:  # stopped while it was being drawn
-                    self._study.tell(trial.number, state=TrialState.PRUNED)
-                continue
+                continue  # stopped while it was being drawn; the proposer takes it up
             scores = [*trial.user_attrs.get("rung_scores", []), *(trial.values or [])[:1]]
             for images in self._rungs.lengths[: len(scores)]:
                 self._progress.skip(self._progress.work(images, about["flops"]))
             self._climbers[about["fingerprint"]] = Climber(
-                trial.number, about["flops"], scores, ended=ended
+                trial.number, about["flops"], scores, ended=trial.state.is_finished()
             )
         self._candidates.tried.update(self._climbers)
 
@@ -94,7 +114,7 @@ class Search:
             return share
         # Stop drawing while there is still time for the promotions that the trials have earned.
         work = [self._progress.work(n, self._plan.typical_flops) for n in self._rungs.lengths]
-        owed = work[-1] * (self._plan.workers - 1)  # workers do not finish together
+        owed = work[-1] * (len(self._plan.devices) - 1)  # workers do not finish together
         for rung, expected in enumerate(self._rungs.trainings(count + 1)):
             finished = sum(len(climber.scores) > rung for climber in self._climbers.values())
             owed += max(0, expected - finished) * work[rung]
@@ -109,11 +129,12 @@ class Search:
         architecture = candidates.realize(point)
         assert architecture is not None
 
-        self._folder.store.put_architecture(architecture)
-        self._folder.set_params(number, candidates.in_effect(point), self._proposer.distributions)
+        self._store.put_architecture(architecture)
+        self._stored.set_params(number, candidates.in_effect(point), self._proposer.distributions)
         fingerprint, (flops, params) = architecture.fingerprint, cost(architecture)
-        trial = self._folder.trial(number)
-        trial.set_constraint("flops", flops - self._plan.budget.flops)
+        trial = self._stored.trial(number)
+        if not trial.constraints:
+            trial.set_constraint("flops", flops - self._plan.budget.flops)
         trial.set_user_attr(
             "network", {"fingerprint": fingerprint, "flops": flops, "params": params}
         )
@@ -126,30 +147,54 @@ class Search:
     def _train(self, fingerprint: str) -> None:
         climber = self._climbers[fingerprint]
         climber.training = True
-        images = self._rungs.lengths[len(climber.scores)]
-        architecture = self._folder.store.architecture(fingerprint)
-        self._trainings.start(
-            self._plan.job(architecture, images=images, keep_weights=images == self._plan.images)
-        )
+        self._trainings.start(self._job(fingerprint, self._rungs.lengths[len(climber.scores)]))
 
-    def _record(self, fingerprint: str, images: int, outcome: Outcome) -> None:
-        climber = self._climbers[fingerprint]
+    def _job(self, fingerprint: str, images: int) -> Job:
+        architecture = self._store.architecture(fingerprint)
+        return self._plan.job(architecture, images=images, keep_weights=images == self._plan.images)
+
+    def _record(self, job: Job, outcome: Outcome) -> None:
+        climber = self._climbers[job.architecture.fingerprint]
         climber.training = False
-        trial: Trial = self._folder.trial(climber.number)
-        finished = {"images": images, "seconds": outcome.seconds, "failure": outcome.failure}
-        finished["val_accuracy"] = None if outcome.failure else outcome.val_accuracy
+        trial: Trial = self._stored.trial(climber.number)
+        elapsed = round(time.monotonic() - self._start, 2)
+        finished = {
+            "images": job.images,
+            "seconds": outcome.seconds,
+            "ended_at": elapsed,
+            "failure": outcome.failure,
+            "val_accuracy": None if outcome.failure else outcome.val_accuracy,
+            "curve": outcome.curve,
+        }
         earlier = trial.user_attrs.get("trainings", [])[: len(climber.scores)]
         trial.set_user_attr("trainings", [*earlier, finished])
-        self._study.set_user_attr("seconds", time.monotonic() - self._start)
+        self._study.set_user_attr("seconds", elapsed)
         if outcome.failure:
             self._end(climber, TrialState.FAIL)
-        elif images == self._plan.images:
+            # Once some networks have trained, divergence is only something to learn from.
+            if outcome.failure != DIVERGED or not any(c.scores for c in self._climbers.values()):
+                self._failures.append(outcome.failure)
+            return
+        self._failures.clear()
+        if job.images == self._plan.images:
             climber.scores.append(outcome.val_accuracy)
             self._end(climber, TrialState.COMPLETE)
+            self._drop_beaten_weights()
         else:
             # After a short training, loss foretells the final ranking better than accuracy does.
             climber.scores.append(-outcome.val_loss)
             trial.set_user_attr("rung_scores", list(climber.scores))
+
+    def _drop_beaten_weights(self) -> None:
+        """A trial that is off the front never returns to it, unless latency thins the front."""
+        if self._plan.settings.budget.latency_ms:
+            return
+        trials = trial_records(self._study)
+        beaten = {trial.fingerprint for trial in trials if trial.state == "complete"}
+        beaten -= {trial.fingerprint for trial in pareto_front(trials)}
+        for fingerprint in beaten - self._weightless:
+            self._store.weights(self._job(fingerprint, self._plan.images)).unlink(missing_ok=True)
+        self._weightless = beaten
 
     def _end(self, climber: Climber, state: TrialState) -> None:
         climber.ended = True

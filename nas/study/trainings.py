@@ -1,66 +1,86 @@
 """Getting jobs done: from the store if they ever were, by a worker otherwise."""
 
-from collections import deque
 from collections.abc import Iterable
-from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Protocol
 
 from nas.results.progress import Progress
-from nas.results.store import Store
 from nas.training.job import Job, Outcome
+from nas.training.store import Store
 
 
 class Workers(Protocol):
-    count: int
+    """They put each finished training into the store themselves."""
 
-    def train(self, job: Job) -> Future[tuple[Outcome, bytes | None]]: ...
+    @property
+    def count(self) -> int: ...
+
+    def start(self, job: Job) -> None: ...
+
+    def wait(self, seconds: float) -> list[tuple[Job, Outcome]]: ...
 
 
 class Trainings:
-    def __init__(self, store: Store, workers: Workers, progress: Progress | None = None) -> None:
-        self._store, self._workers, self._progress = store, workers, progress
-        self._running: dict[Future[tuple[Outcome, bytes | None]], Job] = {}
-        self._ready: deque[tuple[Job, Outcome]] = deque()
+    def __init__(self, store: Store, workers: Workers, progress: Progress) -> None:
+        self.store, self.progress, self._workers = store, progress, workers
+        self._running = 0
+        self._stored: list[tuple[Job, Outcome]] = []
 
     @property
     def pending(self) -> int:
-        return len(self._running) + len(self._ready)
+        return self._running + len(self._stored)
 
     @property
     def has_room(self) -> bool:
         return self.pending < self._workers.count
 
     def start(self, job: Job) -> None:
-        if (outcome := self._store.get(job)) is not None:
-            if self._progress:
-                self._progress.advance(job, None)
-            self._ready.append((job, outcome))
+        if (outcome := self.store.get(job)) is not None:
+            self.progress.advance(job, None)
+            self._stored.append((job, outcome))
         else:
-            self._running[self._workers.train(job)] = job
+            self._train(job)
 
-    def next_finished(self) -> tuple[Job, Outcome]:
-        while not self._ready:
-            done, _ = wait(self._running, timeout=1, return_when=FIRST_COMPLETED)
-            for future in done:
-                job = self._running.pop(future)
-                outcome, weights = future.result()
-                self._store.put(job, outcome, weights)
-                if self._progress:
-                    self._progress.advance(job, outcome.seconds)
-                self._ready.append((job, outcome))
-            if self._progress:
-                self._progress.show()
-        return self._ready.popleft()
+    def finished(self) -> list[tuple[Job, Outcome]]:
+        """Wait until a job has ended, or the number of workers has changed."""
+        ended, self._stored = self._stored, []
+        count = self._workers.count
+        while not ended and self._workers.count == count:
+            self.progress.show()
+            ended = self._workers.wait(1)
+            self._running -= len(ended)
+            for job, outcome in ended:
+                self.progress.advance(job, outcome.seconds or None)
+        return ended
 
-    def run_all(self, jobs: Iterable[Job]) -> dict[str, Outcome]:
-        """Outcomes by job key. Equal jobs run once."""
+    def run_all(self, jobs: Iterable[Job], *, for_weights: bool = False) -> dict[str, Outcome]:
+        """Outcomes by job key. Equal jobs run once.
+
+        `for_weights` also runs a stored job again if its weights are no longer there.
+        """
         distinct = {job.key: job for job in sorted(jobs, key=lambda job: job.keep_weights)}
         # Slow ones first, so that the workers finish together.
         queue = sorted(distinct.values(), key=lambda job: len(job.architecture.blocks))
-        outcomes = {}
+        outcomes: dict[str, Outcome] = {}
         while queue or self.pending:
             while queue and self.has_room:
-                self.start(queue.pop())
-            job, outcome = self.next_finished()
-            outcomes[job.key] = outcome
+                lacks_weights = for_weights and not self.store.weights(queue[-1]).exists()
+                (self._train if lacks_weights else self.start)(queue.pop())
+            outcomes |= {job.key: outcome for job, outcome in self.finished()}
         return outcomes
+
+    def best_of(self, choices: Iterable[list[Job]]) -> list[Job | None]:
+        """From each list, the job with the best validation score; None if all of them fail."""
+        choices = list(choices)
+        outcomes = self.run_all(job for jobs in choices for job in jobs)
+        return [
+            max(
+                (job for job in jobs if not outcomes[job.key].failure),
+                key=lambda job: outcomes[job.key].val_accuracy,
+                default=None,
+            )
+            for jobs in choices
+        ]
+
+    def _train(self, job: Job) -> None:
+        self._workers.start(job)
+        self._running += 1

@@ -1,18 +1,19 @@
 """Turning the `device` option into a device that works."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import torch
 
-from nas.data.batches import Resident
+from nas.data.augmentation import Augmentation
+from nas.data.batches import Split
 from nas.data.dataset import Images
 from nas.data.preprocessing import Preprocessing
 from nas.errors import UserError
-from nas.network.plain import build
-from nas.training.initialization import start_near_linear
+from nas.training.initialization import initialized
 from nas.training.job import Job
-from nas.training.recipe import Augmentation, Recipe
+from nas.training.recipe import Recipe
 from nas.training.step import Step
 from search_spaces import reference
 
@@ -50,12 +51,13 @@ def step_problem(device: torch.device, recipe: Recipe) -> str | None:
 
 def _first_update(device: torch.device, recipe: Recipe) -> torch.Tensor:
     pixels = np.random.default_rng(0).integers(256, size=(32, 28, 28, 1), dtype=np.uint8)
-    images = Resident(Images(pixels, np.arange(32) % 4), Preprocessing(28, [0.5], [0.3]), device)
+    rows = np.arange(len(pixels))
+    images = Split(Images(pixels, rows, rows % 4), Preprocessing(28, [0.5], [0.3]), device)
     architecture = reference("inception_v3", size=28, channels=1, classes=4, width=0.05)
-    job = Job(architecture, "", Augmentation(flip=True, shift=0.1), recipe, images=1, seed=0)
+    recipe = replace(recipe, dropout=0)  # each device has random numbers of its own
+    job = Job(architecture, "", Augmentation(True, 0.1), recipe, images=1, seed=0)
     torch.default_generator.manual_seed(0)
-    network = build(architecture)
-    start_near_linear(network)  # from a random start, rounding errors grow with every layer
+    network = initialized(architecture, "linear")  # from a random start, rounding errors grow
     torch.nn.init.normal_(network.head.weight, std=0.1)
     first_kernel = next(network.to(device).parameters())  # its gradient passes through all layers
     before = first_kernel.detach().clone()

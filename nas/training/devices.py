@@ -1,19 +1,21 @@
 """Which device trains, in what precision and memory layout."""
 
 import math
-import os
+from itertools import cycle, islice
 
-import psutil
 import torch
 
+from nas.machine import cpu_cores, memory_bytes
 from nas.network.layouts import BatchInner, Layout
 
 LARGEST_BATCH_INNER_SIZE = 160
-MOST_WORKERS = 61  # Windows allows no more
 BYTES_PER_WORKER = 1_500_000_000
 MOST_WORKERS_PER_GPU = 3
 GPU_BYTES_PER_WORKER = 5 * 10**9
 LARGEST_SHARED_SIZE = 64
+_LARGEST_LIGHT_SIZE = 100  # above it, activations outweigh the libraries
+_SHARE_FOR_IMAGES = 0.5
+_PRECISIONS = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp32"}
 
 
 def training_dtype(device: torch.device) -> torch.dtype:
@@ -30,6 +32,16 @@ def training_dtype(device: torch.device) -> torch.dtype:
     return torch.float32
 
 
+def describe(device: torch.device) -> str:
+    """The hardware's name, and the precision that it trains in."""
+    name = device.type
+    if device.type == "cuda":
+        name = torch.cuda.get_device_name(device)
+    elif device.type == "cpu":
+        name = torch.cpu.get_capabilities().get("cpu_name") or name
+    return f"{name}, {_PRECISIONS[training_dtype(device)]}"
+
+
 def training_layout(device: torch.device, size: int, batch_size: int) -> Layout:
     """Batch-inner pays where oneDNN's x86 kernels meet small grids."""
     on_x86 = device.type == "cpu" and torch.cpu.get_capabilities()["architecture"] == "x86_64"
@@ -41,20 +53,42 @@ def training_layout(device: torch.device, size: int, batch_size: int) -> Layout:
     return Layout(torch.contiguous_format if device.type == "mps" else torch.channels_last)
 
 
-def cpu_cores() -> int:
-    """The cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+def room_for_images(device: torch.device) -> float:
+    """The bytes of decoded images above which they are streamed."""
+    if device.type == "cuda":
+        memory = torch.cuda.get_device_properties(device).total_memory
+        return _SHARE_FOR_IMAGES * memory / MOST_WORKERS_PER_GPU
+    # Workers on a CPU share the mapped file, while MPS would hold a second copy beside it.
+    return _SHARE_FOR_IMAGES * memory_bytes() / (1 if device.type == "cpu" else 4)
 
 
-def automatic_workers(device: str, size: int) -> int:
-    """One for each core of a CPU. On a GPU, a few take turns while others set up or are scored."""
+def worker_devices(device: str, size: int, count: int | None = None) -> list[str]:
+    """A device for each worker, spread over all visible GPUs unless one is named.
+
+    Without `count`, a CPU gets one worker a core. On a GPU, a few take turns while others set up
+    or are scored.
+    """
+    places = (
+        [f"cuda:{i}" for i in range(torch.cuda.device_count())] if device == "cuda" else [device]
+    )
+    if count:
+        return list(islice(cycle(places), count))
+    per_worker = BYTES_PER_WORKER * (
+        max(1, (size / _LARGEST_LIGHT_SIZE) ** 2) if device == "cpu" else 2
+    )
+    most = max(1, min(cpu_cores(), int(memory_bytes() / per_worker)))
     if device == "cpu":
-        return max(
-            1, min(MOST_WORKERS, cpu_cores(), psutil.virtual_memory().total // BYTES_PER_WORKER)
-        )
-    if not device.startswith("cuda") or size > LARGEST_SHARED_SIZE:
-        return 1
-    memory = torch.cuda.get_device_properties(device).total_memory
-    return max(1, min(MOST_WORKERS_PER_GPU, cpu_cores(), memory // GPU_BYTES_PER_WORKER))
+        return places * most
+    if device == "mps" or size > LARGEST_SHARED_SIZE:
+        return places
+    fitting = {
+        place: torch.cuda.get_device_properties(place).total_memory // GPU_BYTES_PER_WORKER
+        for place in places
+    }
+    more = [
+        place
+        for turn in range(1, MOST_WORKERS_PER_GPU)
+        for place in places
+        if fitting[place] > turn
+    ]
+    return places + more[: max(0, most - len(places))]

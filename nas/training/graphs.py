@@ -20,7 +20,6 @@ class GraphedStep:
     _has_failed: ClassVar[bool] = False
 
     def __init__(self, step: Step) -> None:
-        self.count = step.count
         self.graph: torch.cuda.CUDAGraph | None = None
         self._step = step
         self._calls = 0
@@ -30,11 +29,12 @@ class GraphedStep:
             torch.cuda.set_stream(torch.cuda.Stream())
 
     def __call__(self) -> None:
+        self._step.load()
         if self._calls == EAGER_STEPS and not GraphedStep._has_failed:
             self._capture()
         self._calls += 1
         if self.graph is None:
-            self._step()
+            self._step.compute()
         else:
             self.graph.replay()
 
@@ -43,7 +43,7 @@ class GraphedStep:
         try:
             # Capturing records the kernels without running them, so it is not a step.
             with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
-                self._step()
+                self._step.compute()
         except RuntimeError as error:
             GraphedStep._has_failed = True
             self._step.reset_scaler()

@@ -2,10 +2,18 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, Self
 
-from nas.training.recipe import Augmentation, Recipe
+from nas.data.augmentation import Augmentation
+from nas.training.recipe import Recipe
 from search_spaces import Architecture
+
+# Keyed even at their defaults. Any other field is keyed only once it is set, so that adding one
+# leaves the keys of stored trainings as they are.
+_ALWAYS_KEYED = {"adam_rate", "flip", "shift"}
+DIVERGED = "the loss diverged"
 
 
 @dataclass(frozen=True)
@@ -21,24 +29,58 @@ class Job:
     test: bool = False
     """Whether the finished network is also run on the test split."""
     keep_weights: bool = False
+    balanced: bool = False
+    """Whether every class counts the same, in the loss and in the scores."""
 
     @property
-    def identity(self) -> dict[str, object]:
+    def identity(self) -> dict[str, Any]:
         """Everything that the outcome depends on."""
         return {
             "fingerprint": self.architecture.fingerprint,
             "data": self.data,
-            "augmentation": asdict(self.augmentation),
-            "recipe": asdict(self.recipe),
+            "augmentation": _keyed(self.augmentation),
+            "recipe": _keyed(self.recipe),
             "init": "scratch",
             "images": self.images,
             "seed": self.seed,
             "test": self.test,
-        }
+        } | ({"balanced": True} if self.balanced else {})
 
-    @property
+    @cached_property
     def key(self) -> str:
         return hashlib.sha256(json.dumps(self.identity, sort_keys=True).encode()).hexdigest()[:20]
+
+    def at_rate(self, factor: float) -> Self:
+        """The same training with its learning rates multiplied."""
+        recipe = self.recipe
+        rate, adam_rate = factor * recipe.learning_rate, factor * recipe.adam_rate
+        return replace(self, recipe=replace(recipe, learning_rate=rate, adam_rate=adam_rate))
+
+    def to_dict(self) -> dict[str, Any]:
+        plain = {field.name: getattr(self, field.name) for field in fields(self)}
+        return plain | {
+            "architecture": self.architecture.to_json(),
+            "augmentation": asdict(self.augmentation),
+            "recipe": asdict(self.recipe),
+        }
+
+    @classmethod
+    def from_dict(cls, plain: dict[str, Any]) -> Self:
+        parts: dict[str, Any] = {
+            "architecture": Architecture.from_json(plain["architecture"]),
+            "augmentation": Augmentation(**plain["augmentation"]),
+            "recipe": Recipe(**plain["recipe"]),
+        }
+        return cls(**plain | parts)
+
+
+def _keyed(options: Augmentation | Recipe) -> dict[str, object]:
+    return {
+        option.name: value
+        for option in fields(options)
+        if (value := getattr(options, option.name)) != option.default
+        or option.name in _ALWAYS_KEYED
+    }
 
 
 @dataclass(frozen=True)
@@ -51,6 +93,10 @@ class Outcome:
     val_loss: float = 0.0
     test_hits: str = ""
     """A 1 for each test image that was classified correctly, and a 0 for each other."""
+    test_balanced: float | None = None
+    test_top5: float | None = None
+    curve: list[float] = field(default_factory=list)
+    """The training loss, averaged over equal stretches of the training."""
 
     @property
     def hits(self) -> list[bool]:
@@ -58,4 +104,7 @@ class Outcome:
 
     @property
     def test_accuracy(self) -> float:
+        """Balanced, if the job was."""
+        if self.test_balanced is not None:
+            return self.test_balanced
         return self.test_hits.count("1") / len(self.test_hits)

@@ -67,10 +67,8 @@ class Muon(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> Any:
         (group,) = self.param_groups
         (flat,) = group["params"]
-        gradient, rate, blend = flat.grad, group["lr"], 1 - group["momentum"]
-        if (overflowed := getattr(self, "found_inf", None)) is not None:
-            gradient = (gradient / vars(self)["grad_scale"]).nan_to_num_(0, 0, 0)
-            rate, blend = rate * (overflowed == 0), blend * (overflowed == 0)
+        gradient, counts = unscaled(self, flat.grad)
+        rate, blend = counts * group["lr"], counts * (1 - group["momentum"])
         velocity = self.state[flat]["velocity"].lerp_(gradient, blend)
         torch.lerp(gradient, velocity, group["momentum"], out=self._update)
         torch._foreach_copy_(self._slots, self._matrices)
@@ -78,6 +76,14 @@ class Muon(torch.optim.Optimizer):
             torch.mul(_orthogonalize(batch), gains, out=batch)
         torch._foreach_copy_(self._matrices, self._slots)
         flat.addcmul_(self._update.add_(flat, alpha=group["weight_decay"]), rate, value=-1)
+
+
+def unscaled(optimizer: torch.optim.Optimizer, gradient: Tensor) -> tuple[Tensor, Tensor | float]:
+    """The true gradient, and whether the step counts: 1, or 0 after an overflow of fp16."""
+    if (overflowed := getattr(optimizer, "found_inf", None)) is None:
+        return gradient, 1.0
+    gradient = (gradient / vars(optimizer)["grad_scale"]).nan_to_num_(0, 0, 0)
+    return gradient, (overflowed == 0).to(gradient.dtype)
 
 
 def _bucket(rows: int, columns: int) -> tuple[int, int]:

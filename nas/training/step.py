@@ -3,45 +3,54 @@
 Its shapes never change and it reads no value back, so a GPU never waits for Python.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from nas.data.batches import Resident
+from nas.data.batches import Feed, Split
 from nas.network.fused import Fused
 from nas.network.plain import Network
 from nas.training.devices import training_layout
+from nas.training.initialization import initialized
 from nas.training.job import Job
-from nas.training.muon import Muon
+from nas.training.loss import Loss
+from nas.training.optimizers import make_optimizers
+from nas.training.parallel import average, rank, world_size
+from nas.training.recipe import Recipe
+from search_spaces.auxiliary import auxiliary_heads
+
+_DECAY, _EPOCHS_PER_DECAY = 0.94, 2
 
 
 class Step:
     """Each call trains `network` on the next batch; `count` calls make the whole training."""
 
-    def __init__(self, network: Network, job: Job, train: Resident, dtype: torch.dtype) -> None:
+    def __init__(self, network: Network, job: Job, train: Split, dtype: torch.dtype) -> None:
         recipe, device = job.recipe, train.labels.device
-        batch_size = recipe.batch_size
-        self.count = -(-job.images // batch_size)
-        self._train = train
-        self._label_smoothing = recipe.label_smoothing
-        self._choices = train.draw(
-            self.count * batch_size,
-            flip=job.augmentation.flip,
-            shift=job.augmentation.shift,
-            seed=job.seed,
-        ).unflatten(0, (self.count, batch_size))
-        self._schedule = _schedule(self.count, recipe.warmup).to(device)
+        self.count = -(-job.images // recipe.batch_size)
+        self.taken = 0
+        self.losses = torch.zeros(self.count, device=device)
+        share = slice(rank(), None, world_size())
+        self._feed = Feed(train, job.augmentation, recipe.batch_size, job.seed, share)
+        self._loss = Loss(job, train.class_shares(job.architecture.head.classes))
+        self._schedule = _schedule(recipe, self.count, len(train) / recipe.batch_size).to(device)
         self._position = torch.zeros(1, dtype=torch.long, device=device)
 
-        # In a very short training, the usual 0.1 would not forget the initial statistics.
-        norm_momentum = min(1.0, max(0.1, 8 / self.count))
-        layout = training_layout(device, train.size, batch_size)
-        self._fused = Fused(network, layout, dtype, norm_momentum)
+        count = recipe.auxiliary_heads if recipe.auxiliary else 0
+        heads = auxiliary_heads(job.architecture, count, norm=recipe.auxiliary == "bn")
+        self._fused = Fused(
+            network,
+            training_layout(device, train.size, recipe.batch_size // world_size()),
+            dtype,
+            # In a very short training, the usual 0.1 would not forget the initial statistics.
+            momentum=min(1.0, max(0.1, 8 / self.count)),
+            auxiliary={
+                at: initialized(head, recipe.start).to(device) for at, head in heads.items()
+            },
+            dropout=recipe.dropout,
+        )
         self._peaks = torch.tensor([recipe.learning_rate, recipe.adam_rate], device=device)
         self._rates = self._peaks.clone()
-        self._optimizers = self._make_optimizers(job, dtype)
+        self._optimizers = make_optimizers(recipe, self._fused.parameters, self._rates, dtype)
         self._scaled = dtype == torch.float16
         self.reset_scaler()
 
@@ -50,45 +59,51 @@ class Step:
         self._scaler = torch.amp.GradScaler(self._rates.device.type, 2.0**10, enabled=self._scaled)
 
     def __call__(self) -> None:
-        images, labels = self._train.augmented(self._choices.index_select(0, self._position)[0])
+        self.load()
+        self.compute()
+
+    def load(self) -> None:
+        """The host's part of a step."""
+        self._feed.load(self.taken)
+        self.taken += 1
+
+    def compute(self) -> None:
+        """The device's part of a step."""
+        images, labels = self._feed.batch(self._position)
         torch.mul(self._peaks, self._schedule.index_select(0, self._position), out=self._rates)
+        loss, main = self._loss(self._fused(images), labels)
+        self.losses.index_copy_(0, self._position, main.detach().float().view(1))
         self._position += 1
-        loss = functional.cross_entropy(
-            self._fused(images), labels, label_smoothing=self._label_smoothing
-        )
-        self._fused.parameters.backward(self._scaler.scale(loss))
+        flat = self._fused.parameters
+        flat.backward(self._scaler.scale(loss))
+        average(flat.gradients)
         for optimizer in self._optimizers:
             self._scaler.step(optimizer)
         self._scaler.update()
 
-    def _make_optimizers(self, job: Job, dtype: torch.dtype) -> list[torch.optim.Optimizer]:
-        recipe, flat = job.recipe, self._fused.parameters
-        rate, adam_rate = self._rates
-        on_gpu = rate.is_cuda
-        if recipe.optimizer == "sgd":
-            groups: list[dict[str, Any]] = [
-                {"params": [flat.filters], "weight_decay": recipe.weight_decay},
-                {"params": [flat.others]},
-            ]
-            sgd = torch.optim.SGD(groups, rate, recipe.momentum, nesterov=True, fused=True)
-            # Left to SGD, these stay uninitialized if loss scaling skips the first step.
-            for tensor in (flat.filters, flat.others):
-                sgd.state[tensor]["momentum_buffer"] = torch.zeros_like(tensor)
-            return [sgd]
-        return [
-            Muon(
-                flat.filters,
-                flat.filter_shapes,
-                lr=rate,
-                momentum=recipe.momentum,
-                weight_decay=recipe.weight_decay,
-                dtype=dtype if dtype == torch.bfloat16 else torch.float32,
-            ),
-            torch.optim.Adam([flat.others], adam_rate, (0.9, 0.99), fused=True, capturable=on_gpu),
+    def state(self) -> list[Tensor]:
+        """The tensors that decide all later steps. Complete only after the first step."""
+        flat = self._fused.parameters
+        moments = [
+            t for o in self._optimizers for state in o.state.values() for t in state.values()
         ]
+        statistics = self._fused.statistics
+        return [self._position, self.losses, flat.filters, flat.others, *statistics, *moments]
+
+    def restore(self, state: list[Tensor]) -> None:
+        self()  # optimizers make their state in their first step
+        with torch.no_grad():
+            for tensor, saved in zip(self.state(), state, strict=True):
+                tensor.copy_(saved)
+        self.taken = int(self._position)
 
 
-def _schedule(steps: int, warmup: float) -> Tensor:
-    """The share of the peak learning rate at each step: straight up, then straight down."""
-    progress = (torch.arange(steps) + 0.5) / steps
-    return torch.minimum(progress / warmup, (1 - progress) / (1 - warmup))
+def _schedule(recipe: Recipe, steps: int, steps_per_epoch: float) -> Tensor:
+    """The share of the peak learning rate at each step."""
+    step = torch.arange(steps)
+    progress = (step + 0.5) / steps
+    if recipe.decay == "steps":
+        falling = _DECAY ** (step // (_EPOCHS_PER_DECAY * steps_per_epoch))
+    else:
+        falling = (1 - progress) / (1 - recipe.warmup)
+    return torch.minimum(progress / recipe.warmup, falling)

@@ -1,88 +1,132 @@
 """Training and scoring networks on one device."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from statistics import median
 
 import torch
-from torch import Tensor
-from torch.nn import functional
+from safetensors.torch import save
 
-from nas.data.batches import Resident
+from nas.data.batches import Split
 from nas.data.dataset import Dataset
-from nas.network.plain import Network, build
-from nas.training.devices import training_dtype
+from nas.network.plain import Network
+from nas.training.checkpoints import load_checkpoint, save_checkpoint
+from nas.training.devices import room_for_images, training_dtype
 from nas.training.graphs import EAGER_STEPS, GraphedStep
-from nas.training.initialization import start_near_linear
-from nas.training.job import Job, Outcome
+from nas.training.initialization import initialized
+from nas.training.job import DIVERGED, Job, Outcome
+from nas.training.parallel import average, rank, world_size
+from nas.training.scoring import Scores, predict
 from nas.training.step import Step
+from nas.training.store import Store
+
+CURVE_POINTS = 20
+_STEPS_BETWEEN_CHECKS = 100
+
+Pulse = Callable[[float], object]
+"""Called all through a training, with the share of its steps that is done."""
 
 
 class Trainer:
     """Holds a data set on a device and runs one job after another on it."""
 
-    def __init__(self, dataset: Dataset, device: torch.device) -> None:
+    def __init__(
+        self, dataset: Dataset, device: torch.device, store: Store, checkpoint_seconds: float
+    ) -> None:
         if device.type == "cuda":
             torch.cuda.set_device(device.index or 0)
-        self._dataset = dataset
-        self._device = device
+        self._dataset, self._device, self._store = dataset, device, store
+        self._checkpoint_seconds = checkpoint_seconds
         self._dtype = training_dtype(device)
-        self._train, self._val = self._resident("train"), self._resident("val")
+        self._train, self._val = self._split("train"), self._split("val")
 
-    def run(self, job: Job) -> tuple[Outcome, Network]:
+    def run(self, job: Job, pulse: Pulse = lambda _: None) -> Outcome | None:
+        """Train, from a checkpoint if there is one, then score and store.
+
+        Of several data-parallel processes, only the first scores and returns the outcome.
+        """
         start = time.perf_counter()
-        network, step = self.prepare(job)
-        for _ in range(step.count):
-            step()
-        logits = predict(network, self._val)
-        if not logits.isfinite().all():
-            return Outcome(time.perf_counter() - start, failure="the loss diverged"), network
-        hits = ""
-        if job.test:
-            correct = predict(network, self._test).argmax(1) == self._test.labels
-            hits = "".join(map(str, correct.int().tolist()))
-        outcome = Outcome(
-            val_accuracy=int((logits.argmax(1) == self._val.labels).sum()) / len(self._val),
-            val_loss=float(functional.cross_entropy(logits, self._val.labels)),
-            test_hits=hits,
-            seconds=time.perf_counter() - start,
+        network, step, advance = self.prepare(job)
+        checkpoint, saved = self._store.checkpoint(job), time.monotonic()
+        if checkpoint.exists():
+            load_checkpoint(step, checkpoint)
+        while step.taken < step.count:
+            advance()
+            pulse(step.taken / step.count)
+            if step.taken % _STEPS_BETWEEN_CHECKS == 0 and not network.head.bias.isfinite().all():
+                break
+            if time.monotonic() - saved > self._checkpoint_seconds and rank() == 0:
+                save_checkpoint(step, checkpoint)
+                saved = time.monotonic()
+        average([step.losses, *(b for b in network.buffers() if b.is_floating_point())])
+        if rank() > 0:
+            return None
+
+        outcome = self._score(network, job, lambda: pulse(1))
+        stretches = step.losses.cpu().tensor_split(min(CURVE_POINTS, step.count))
+        curve = [
+            round(float(losses[losses.isfinite()].mean().nan_to_num()), 4) for losses in stretches
+        ]
+        outcome = replace(
+            outcome, seconds=time.perf_counter() - start, curve=[] if outcome.failure else curve
         )
-        return outcome, network
+        keep = job.keep_weights and not outcome.failure
+        self._store.put(job, outcome, _weights(network) if keep else None)
+        return outcome
 
     def images_per_second(self, job: Job) -> float:
         """Time about half a second of the job's steps."""
-        _, step = self.prepare(replace(job, images=100 * job.recipe.batch_size))
-        settling = EAGER_STEPS + 1 if isinstance(step, GraphedStep) else 1
+        _, step, advance = self.prepare(replace(job, images=100 * job.recipe.batch_size))
+        settling = EAGER_STEPS + 1 if isinstance(advance, GraphedStep) else 1
         times: list[float] = []
         while len(times) < step.count and sum(times[settling:]) < 0.5:
             start = time.perf_counter()
-            step()
+            advance()
             torch.get_device_module(self._device).synchronize()
             times.append(time.perf_counter() - start)
         return job.recipe.batch_size / median(times[settling:])
 
-    def prepare(self, job: Job) -> tuple[Network, Step | GraphedStep]:
-        torch.default_generator.manual_seed(job.seed)
-        network = build(job.architecture)
-        if job.recipe.start == "linear":
-            start_near_linear(network)
-        network.to(self._device)
+    def prepare(self, job: Job) -> tuple[Network, Step, Callable[[], None]]:
+        """The network, its step, and the fastest way to take that step."""
+        torch.manual_seed(job.seed)
+        network = initialized(job.architecture, job.recipe.start).to(self._device)
         step = Step(network, job, self._train, self._dtype)
-        return network, GraphedStep(step) if self._device.type == "cuda" else step
+        graphed = self._device.type == "cuda" and world_size() == 1
+        return network, step, GraphedStep(step) if graphed else step
+
+    def _score(self, network: Network, job: Job, pulse: Callable[[], object]) -> Outcome:
+        logits = predict(network, self._val, pulse)
+        if not logits.isfinite().all():
+            return Outcome(0, DIVERGED)
+        val = Scores(logits, self._val.labels, job.balanced)
+        outcome = Outcome(0, None, val.accuracy, val.loss)
+        if not job.test:
+            return outcome
+        test = Scores(predict(network, self._test, pulse), self._test.labels, job.balanced)
+        return replace(
+            outcome,
+            test_hits="".join(map(str, test.hits.int().tolist())),
+            test_balanced=test.accuracy if job.balanced else None,
+            test_top5=test.top5,
+        )
 
     @cached_property
-    def _test(self) -> Resident:
-        return self._resident("test")
+    def _test(self) -> Split:
+        return self._split("test")
 
-    def _resident(self, split: str) -> Resident:
-        return Resident(self._dataset.split(split), self._dataset.preprocessing, self._device)
+    def _split(self, name: str) -> Split:
+        images = self._dataset.split(name)
+        streams = images.pixels.nbytes > room_for_images(self._device)
+        return Split(images, self._dataset.preprocessing, self._device, streams=streams)
 
 
-@torch.inference_mode()
-def predict(network: Network, images: Resident) -> Tensor:
-    """The logits of the plain module in fp32: exactly what an export will compute."""
-    network.eval()
-    pixels_per_batch = 2**17 if images.labels.is_cpu else 2**22
-    batch_size = max(8, pixels_per_batch // images.size**2)
-    return torch.cat([network(batch) for batch in images.in_order(batch_size)])
+def _weights(network: Network) -> bytes:
+    # Training leaves the tensors as strided views of one buffer.
+    return save(
+        {
+            name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
+            for name, tensor in network.state_dict().items()
+        }
+    )

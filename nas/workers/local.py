@@ -1,84 +1,37 @@
 """Workers as processes on this machine."""
 
-import multiprocessing
-import os
-import signal
-import threading
-from collections.abc import Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
-from contextlib import contextmanager
-from multiprocessing.connection import wait
+import subprocess
+import sys
+from pathlib import Path
 
-import torch
-from safetensors.torch import save
-
-from nas.data.dataset import Dataset
-from nas.training.devices import cpu_cores
-from nas.training.job import Job, Outcome
-from nas.training.trainer import Trainer
-from nas.workers.process import dedicate_process
+from nas.machine import cpu_cores
 
 
-class LocalWorkers:
-    """Runs jobs, `count` at a time. Workers hold the data and nothing of the search."""
+class LocalProcess(subprocess.Popen[bytes]):
+    def is_alive(self) -> bool:
+        return self.poll() is None
 
-    def __init__(self, executor: ProcessPoolExecutor, count: int) -> None:
-        self._executor = executor
-        self.count = count
-
-    def train(self, job: Job) -> Future[tuple[Outcome, bytes | None]]:
-        """The outcome and, if the job keeps them, the weights as safetensors."""
-        return self._executor.submit(_train, job)
-
-    def images_per_second(self, job: Job) -> float:
-        """The speed of all workers together, from a few steps of this job."""
-        return sum(self._executor.map(_time, [job] * self.count))
+    def last_words(self) -> str:
+        code = self.returncode
+        return f"signal {-code}" if code < 0 else f"exit code {code}"
 
 
-@contextmanager
-def local_workers(dataset: Dataset, device: str, count: int) -> Iterator[LocalWorkers]:
-    # Small networks keep one thread busy and no more, so cores are shared out between processes.
-    threads = max(1, cpu_cores() // count)
-    others = set(multiprocessing.active_children())
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(count, context, _start, (dataset, device, threads)) as executor:
-        try:
-            yield LocalWorkers(executor, count)
-        except BaseException:
-            for process in set(multiprocessing.active_children()) - others:
-                process.kill()
-            raise
+class LocalLauncher:
+    shares_devices = True
+    poll_seconds = 0.01
 
+    def __init__(self, devices: list[str]) -> None:
+        self.devices = devices
+        # Small networks keep one thread busy and no more, so cores are shared out.
+        self.threads = max(1, cpu_cores() // len(devices))
 
-_trainer: Trainer
+    def start(self, mailbox: Path) -> LocalProcess:
+        # A session of its own keeps Ctrl-C for the coordinator to handle.
+        command = [sys.executable, "-m", "nas.workers.worker", str(mailbox)]
+        return LocalProcess(command, stdin=subprocess.PIPE, start_new_session=True)
 
-
-def _start(dataset: Dataset, device: str, threads: int) -> None:
-    global _trainer
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the coordinator's to handle
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    dedicate_process()
-    torch.set_num_threads(threads)
-    _trainer = Trainer(dataset, torch.device(device))
-
-
-def _end_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        wait([parent.sentinel])
-        os._exit(1)
-
-
-def _train(job: Job) -> tuple[Outcome, bytes | None]:
-    outcome, network = _trainer.run(job)
-    if outcome.failure or not job.keep_weights:
-        return outcome, None
-    # Training leaves the tensors as strided views of one buffer.
-    weights = {
-        name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
-        for name, tensor in network.state_dict().items()
-    }
-    return outcome, save(weights)
-
-
-def _time(job: Job) -> float:
-    return _trainer.images_per_second(job)
+    def stop(self, processes: list[LocalProcess]) -> None:
+        for process in processes:
+            process.kill()
+        for process in processes:
+            process.communicate()

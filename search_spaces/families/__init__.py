@@ -1,10 +1,23 @@
 """The hand-designed networks, each written as data."""
 
 from search_spaces.families.blueprint import Family
+from search_spaces.families.inception_resnet import INCEPTION_RESNET_V1, INCEPTION_RESNET_V2
+from search_spaces.families.inception_v1 import INCEPTION_V1
+from search_spaces.families.inception_v2 import INCEPTION_V2
 from search_spaces.families.inception_v3 import INCEPTION_V3
 from search_spaces.families.inception_v4 import INCEPTION_V4
 
-FAMILIES = {family.name: family for family in (INCEPTION_V3, INCEPTION_V4)}
+FAMILIES = {
+    family.name: family
+    for family in (
+        INCEPTION_V1,
+        INCEPTION_V2,
+        INCEPTION_V3,
+        INCEPTION_V4,
+        INCEPTION_RESNET_V1,
+        INCEPTION_RESNET_V2,
+    )
+}
 
 
 def family_named(name: object) -> Family:

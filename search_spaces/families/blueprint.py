@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from search_spaces.architecture import Concat, Conv, Node, Pool
 from search_spaces.knobs import StageKnobs
 
+DOWN = Pool("max", stride=2, padded=False)
+CEIL = Pool("max", stride=2, padded=False, ceil=True)
+
 
 @dataclass(frozen=True, slots=True)
 class Filter:
@@ -17,19 +20,21 @@ class Filter:
 
 @dataclass(frozen=True, slots=True)
 class Bank:
-    """An expanded filter bank: 1xn beside nx1, each `channels` wide, when asymmetric."""
+    """An expanded filter bank: 1xn beside nx1, each `channels` wide."""
 
     channels: int
 
 
 Layer = Node | Filter | Bank
 Module = tuple[tuple[Layer, ...], ...]
-"""One branch for each of `knobs.BRANCHES`."""
+"""One branch for each of `knobs.BRANCHES`, empty where the family has none."""
 
 
 @dataclass(frozen=True, slots=True)
 class Stem:
     layers: tuple[Node, ...]
+    norm_epsilon: float = 1e-3
+    """Of the whole network."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +43,9 @@ class Modules:
 
     modules: tuple[Module, ...]
     published: StageKnobs
+    closes: bool = False
+    """Whether the last of several residual blocks is added in full, and has no ReLU."""
+    after: tuple[Conv, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +53,7 @@ class Reduction:
     """Branches of strided convolutions, which stand beside a max pool."""
 
     branches: tuple[tuple[Conv, ...], ...]
+    pool: Pool = DOWN
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,11 +63,8 @@ class Family:
     parts: dict[str, Stem | Modules | Reduction]
 
 
-DOWN = Pool("max", stride=2, padded=False)
-
-
-def conv(channels: int, height: int = 1, width: int | None = None) -> Conv:
-    return Conv(channels, (height, width or height))
+def conv(channels: int, height: int = 1, width: int | None = None, *, stride: int = 1) -> Conv:
+    return Conv(channels, (height, width or height), stride)
 
 
 def valid(channels: int, stride: int = 1) -> Conv:

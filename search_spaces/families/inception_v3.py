@@ -59,6 +59,6 @@ INCEPTION_V3 = Family(
                 (conv(192), conv(192, 1, 7), conv(192, 7, 1), valid(192, 2)),
             )
         ),
-        "stage_c": Modules((_MODULE_C,), StageKnobs(2, "asymmetric", n=3)),
+        "stage_c": Modules((_MODULE_C,), StageKnobs(2, "asymmetric", n=3, bank=True)),
     },
 )

@@ -59,6 +59,6 @@ INCEPTION_V4 = Family(
                 (conv(256), conv(256, 1, 7), conv(320, 7, 1), valid(320, 2)),
             )
         ),
-        "stage_c": Modules((_MODULE_C,), StageKnobs(3, "asymmetric", n=3)),
+        "stage_c": Modules((_MODULE_C,), StageKnobs(3, "asymmetric", n=3, bank=True)),
     },
 )

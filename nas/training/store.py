@@ -1,6 +1,7 @@
 """Every training of a run, under a key of all that its outcome depends on."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
@@ -11,16 +12,13 @@ from search_spaces import Architecture
 
 class Store:
     def __init__(self, run: Path) -> None:
+        self.run = run
         self._trainings = run / "trainings"
         self._architectures = run / "architectures"
 
     def get(self, job: Job) -> Outcome | None:
         path = self._trainings / f"{job.key}.json"
-        if not path.exists():
-            return None
-        outcome = Outcome(**json.loads(path.read_bytes())["outcome"])
-        lacks_weights = job.keep_weights and not outcome.failure and not self.weights(job).exists()
-        return None if lacks_weights else outcome
+        return Outcome(**json.loads(path.read_bytes())["outcome"]) if path.exists() else None
 
     def put(self, job: Job, outcome: Outcome, weights: bytes | None) -> None:
         self.put_architecture(job.architecture)
@@ -28,9 +26,24 @@ class Store:
             write_whole(self.weights(job), weights)
         record = {"job": job.identity, "outcome": asdict(outcome)}
         write_json(self._trainings / f"{job.key}.json", record)
+        self.checkpoint(job).unlink(missing_ok=True)
+
+    @property
+    def is_empty(self) -> bool:
+        return not any(self._trainings.glob("[!.]*.json"))
 
     def weights(self, job: Job) -> Path:
         return self._trainings / f"{job.key}.safetensors"
+
+    def checkpoint(self, job: Job) -> Path:
+        return self._trainings / f"{job.key}.checkpoint"
+
+    def keep_only_weights_of(self, jobs: Iterable[Job]) -> None:
+        """Call when nothing is training: checkpoints go too."""
+        wanted = set(map(self.weights, jobs))
+        for pattern in ("*.safetensors", "*.checkpoint"):
+            for path in set(self._trainings.glob(pattern)) - wanted:
+                path.unlink()
 
     def architecture(self, fingerprint: str) -> Architecture:
         return Architecture.from_json((self._architectures / f"{fingerprint}.json").read_bytes())

@@ -1,20 +1,30 @@
+# The defaults of all commands; each takes the options that it has a use for.
 # `auto` is chosen from the data and the device, and stored in the run's config.yaml.
 defaults:
   - _self_
+  - principles
   - space: null
   - data/_options
   - data: fashion_subset
+  - augment: null
   - recipe: fast
+  - launcher: local
   - profile: null
 
 run: auto
 seed: 0
 device: auto
 workers: auto
+metric: auto
+checkpoint_minutes: 2
+hang_minutes: 10
+storage: null
+baselines: auto
 
 budget:
   flops: auto
   params: null
+  latency_ms: null
 
 search:
   trials: auto
@@ -31,3 +41,21 @@ compare:
 recipe:
   images: auto
   epochs: null
+
+wandb:
+  project: null
+  entity: null
+  mode: online
+
+# nas.train and nas.describe
+arch: null
+knobs: {}
+
+# nas.describe
+channels: auto
+classes: auto
+out: auto
+
+# nas.ablate
+claims: null
+only: []

@@ -1,0 +1,4 @@
+# @package data
+flip: false
+shift: 0
+crop: 1

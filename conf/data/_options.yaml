@@ -1,0 +1,13 @@
+path: null
+size: auto
+split_seed: 0
+cache: ${oc.env:XDG_CACHE_HOME,'~/.cache'}/inception-nas
+crop: 1
+hub: null
+classes: null
+group: null
+skip_unreadable: false
+image_column: null
+label_column: null
+split_column: null
+group_column: null

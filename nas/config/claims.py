@@ -1,0 +1,97 @@
+"""The claims that `nas.ablate` tests, from YAML."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from nas.config.compose import CONF, read_yaml
+from nas.config.settings import AblateSettings, Positive, RecipeSettings
+from nas.config.validation import validate
+from nas.errors import UserError, some, users_fault
+from search_spaces import Space
+from search_spaces.baselines import single_network
+
+_KEYS = {"claim", "variants", "common", "rates"}
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    network: Space
+    """A space of one point."""
+    recipe: dict[str, Any]
+    """The options that differ from the command's recipe."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    name: str
+    statement: str
+    variants: list[Variant]
+    """The first is the control."""
+    rates: list[float]
+
+    def to_config(self) -> dict[str, Any]:
+        variants = {v.name: v.network.fixed | v.recipe for v in self.variants}
+        return {"rates": self.rates, "control": self.variants[0].name, "variants": variants}
+
+
+@dataclass(frozen=True)
+class _Rates:
+    rates: list[Positive]
+
+
+def read_claims(settings: AblateSettings) -> list[Claim]:
+    """Those in `only`; without it, all of the user's, or else all of the papers'."""
+    papers = read_yaml(CONF / "claims.yaml", "claims")
+    own = read_yaml(Path(settings.claims).expanduser(), "claims") if settings.claims else papers
+    known = papers | own
+    if unknown := [name for name in settings.only if name not in known]:
+        raise UserError(f"unknown claim {some(unknown)}; the choices are {', '.join(known)}")
+    if not (names := dict.fromkeys(settings.only or own)):
+        raise UserError(f"{settings.claims} has no claims")
+    with users_fault():
+        space = Space.from_dict(settings.space)
+    claims = []
+    for name in names:
+        with users_fault(f"claim {name}: "):
+            claims.append(_claim(name, known[name], space, settings.recipe))
+    return claims
+
+
+def _claim(name: str, written: Any, space: Space, recipe: RecipeSettings) -> Claim:
+    if not isinstance(written, dict) or not written.keys() <= _KEYS:
+        raise ValueError("it takes `claim`, `variants`, and optionally `common` and `rates`")
+    if not isinstance(written.get("variants"), dict) or len(written["variants"]) < 2:
+        raise ValueError("`variants` needs two or more named entries, the control first")
+    variants = []
+    for label, own in written["variants"].items():
+        knobs: dict[str, dict[str, Any]] = {}
+        changes = _flat(written.get("common")) | _flat(own)
+        for option, value in changes.items():
+            part, _, knob = option.removeprefix("space.").removeprefix("knobs.").partition(".")
+            knobs.setdefault(part, {})[knob] = value
+        options = knobs.pop("recipe", {})
+        if unknown := options.keys() - (asdict(recipe).keys() - {"images", "epochs"}):
+            raise ValueError(f"a variant cannot set recipe.{min(unknown)}")
+        checked = validate(RecipeSettings, asdict(recipe) | options)
+        network = single_network(space.family.name, knobs, prefix="")
+        base = {knob: values for knob, values in space.ranges.items() if knob in space.fixed}
+        network = replace(network, ranges=base | network.ranges)
+        variants.append(Variant(str(label), network, {o: getattr(checked, o) for o in options}))
+    rates = validate(_Rates, {"rates": written.get("rates") or [1]}).rates
+    return Claim(name, str(written.get("claim", name)), variants, rates)
+
+
+def _flat(changes: Any, prefix: str = "") -> dict[str, Any]:
+    """`stages: {depth: 2}` and `stages.depth: 2` mean the same."""
+    if not isinstance(changes := {} if changes is None else changes, Mapping):
+        raise ValueError(
+            f"write changes as {{stages.depth: 2, recipe.dropout: 0.2}}, not {changes!r}"
+        )
+    flat: dict[str, Any] = {}
+    for name, value in changes.items():
+        option = f"{prefix}{name}"
+        flat |= _flat(value, f"{option}.") if isinstance(value, Mapping) else {option: value}
+    return flat

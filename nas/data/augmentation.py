@@ -1,0 +1,12 @@
+"""Which random changes a training makes to its images."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    flip: bool = False
+    shift: float = 0.0
+    """The largest translation, as a share of the image's side."""
+    crop: float = 1.0
+    """The smallest share of the area that a random-resized crop keeps."""

@@ -1,0 +1,55 @@
+"""The describe command."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nas.config.command import run_command
+
+if TYPE_CHECKING:
+    from nas.config.settings import DescribeSettings
+
+USAGE = """
+usage: python -m nas.describe arch=NAME|FILE.json|EXPORT [OPTION=VALUE ...]
+
+Prints a network's shapes, FLOPs and parameters stage by stage, checks it against the design
+principles, and draws each distinct module as SVG. One FLOP is one multiply-add.
+
+  arch=inception_v1|inception_v2|inception_v3|inception_v4|inception_resnet_v1|inception_resnet_v2
+  knobs.stage_a.depth=2         change a named network; knobs.stages.* changes all three stages
+  data.size=32 channels=1 classes=10      (default: as published, or as in the file)
+  budget.flops=20M              at the largest width that fits; also budget.params
+  principles.balance.low=4      change a threshold
+  out=DIR                       for the diagrams (default: runs/diagrams/NAME-FINGERPRINT)
+
+Examples
+  python -m nas.describe arch=inception_v3
+  python -m nas.describe arch=inception_v1 knobs.stages.factorization=5x5
+  python -m nas.describe arch=runs/NAME/export/best
+"""
+
+
+def main(settings: "DescribeSettings") -> None:
+    from dataclasses import replace
+
+    from nas.config.architectures import Source
+    from nas.files import write_whole
+    from nas.results.description import describe
+    from search_spaces.diagram import diagrams
+
+    source = Source(settings.arch, settings.knobs)
+    given = {"size": settings.data.size, "channels": settings.channels, "classes": settings.classes}
+    task = replace(source.task, **{name: v for name, v in given.items() if v != "auto"})  # type: ignore[arg-type]
+    architecture = source.realize(task, settings.budget)
+    print(describe(source.name, architecture, settings.principles.thresholds()))
+
+    folder = Path(settings.out).expanduser()
+    if settings.out == "auto":
+        folder = Path("runs", "diagrams", f"{source.name}-{architecture.fingerprint[:6]}")
+    drawn = list(diagrams(architecture))
+    for name, svg in drawn:
+        write_whole(folder / f"{name}.svg", svg)
+    print(f"\n{len(drawn)} diagrams in {folder}")
+
+
+if __name__ == "__main__":
+    run_command(main, "DescribeSettings", USAGE)

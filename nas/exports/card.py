@@ -1,0 +1,116 @@
+"""The model card: what an exported network is, and how to run it."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from nas.data.preprocessing import to_pixels
+from search_spaces import Architecture
+from search_spaces.budget import format_amount
+
+_CARD = """\
+# Image classifier {fingerprint}
+
+An Inception network exported by inception-nas. It tells {count} classes apart.
+
+| | |
+|---|---|
+{facts}
+
+The validation split helped to choose this network, so its score may flatter it.
+
+## Input and output
+
+The input is a float32 batch of shape `[batch, {channels}, {size}, {size}]`. Each picture is
+turned upright by its EXIF tag, put on grey if it is transparent, converted to {colours}, and
+stretched to a square with bilinear interpolation and no crop. Its values, on a scale of 0 to 1,
+are normalized with mean `{mean}` and standard deviation `{std}`.
+
+The output is one logit for each class, in the order [below](#classes).
+
+## Classify a picture
+
+With only `numpy`, `onnxruntime` and `pillow` installed, in this folder:
+
+```python
+import json
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+
+{to_pixels}
+
+classes = json.loads(Path("metadata.json").read_bytes())["classes"]
+pixels = to_pixels(Image.open("picture.jpg"), size={size}, channels={channels})
+image = (pixels / 255 - {mean}) / {std}
+images = image.transpose(2, 0, 1)[None].astype(np.float32)
+
+logits = onnxruntime.InferenceSession("model.onnx").run(None, {{"images": images}})[0]
+print(classes[logits.argmax()])
+```
+
+Or, for the last two lines, with `torch`:
+
+```python
+import torch
+
+logits = torch.export.load("model.pt2").module()(torch.from_numpy(images))
+print(classes[logits.argmax()])
+```
+
+To fine-tune it, install inception-nas:
+
+```python
+import nas.timm
+import timm
+
+model = timm.create_model("local-dir:.", pretrained=True, num_classes=5)
+```
+
+## Classes
+
+```text
+{classes}
+```
+"""
+
+
+def model_card(architecture: Architecture, about: Mapping[str, Any]) -> str:
+    """`about` is what metadata.json holds."""
+    return _CARD.format(
+        fingerprint=architecture.fingerprint,
+        count=len(about["classes"]),
+        facts="\n".join(f"| {name} | {value} |" for name, value in _facts(about).items()),
+        size=architecture.size,
+        channels=architecture.channels,
+        colours="greyscale" if architecture.channels == 1 else "RGB",
+        mean=list(map(float, about["preprocessing"]["mean"])),
+        std=list(map(float, about["preprocessing"]["std"])),
+        to_pixels=inspect.getsource(to_pixels),  # the very code that prepared the training images
+        # Quoted and behind its number, no name can end the line or the block that it stands in.
+        classes="\n".join(f"{index} {name!r}" for index, name in enumerate(about["classes"])),
+    )
+
+
+def _facts(about: Mapping[str, Any]) -> dict[str, str]:
+    metric = about.get("metric", "accuracy").replace("_", " ")
+    facts = {
+        f"{split} {metric}": "not measured" if score is None else f"{score:.2%}"
+        for split, score in (
+            ("validation", about["val_accuracy"]),
+            ("test", about["test_accuracy"]),
+        )
+    }
+    facts["FLOPs (multiply-adds) for one image"] = format_amount(about["flops"])
+    facts["parameters"] = format_amount(about["params"])
+    if (latency := about.get("latency_ms")) is not None:
+        facts["latency"] = (
+            f"{latency:.3g} ms for one image, in ONNX Runtime on one CPU thread of the machine "
+            "that exported it"
+        )
+    facts["training"] = f"{about['images']:,} images seen, seed {about['seed']}"
+    return facts

@@ -1,0 +1,126 @@
+"""Exported networks: a folder with the tree, the weights, and what goes in and comes out."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from nas.data.batches import Normalize
+from nas.data.preprocessing import Preprocessing, to_pixels
+from nas.errors import UserError
+from nas.exports.card import model_card
+from nas.exports.program import from_program, to_program
+from nas.exports.verification import Reference
+from nas.files import write_json, write_whole
+from nas.network.plain import Network
+from search_spaces import Architecture
+
+FORMAT = 1
+ARCHITECTURE, WEIGHTS, METADATA = "architecture.json", "model.safetensors", "metadata.json"
+TIMM_CONFIG, ONNX, PROGRAM, CARD = "config.json", "model.onnx", "model.pt2", "README.md"
+
+
+class Classifier(Network):
+    """A trained network that knows its classes and how to prepare a picture."""
+
+    def __init__(
+        self, architecture: Architecture, classes: Sequence[str], preprocessing: Preprocessing
+    ) -> None:
+        super().__init__(architecture)
+        self.classes = list(classes)
+        self.preprocessing = preprocessing
+
+    def preprocess(self, image: Image.Image) -> Tensor:
+        """The picture as [channel, row, column], prepared as the training images were."""
+        pixels = to_pixels(image, self.architecture.size, self.architecture.channels)
+        return Normalize(self.preprocessing)(torch.from_numpy(pixels)).contiguous()
+
+
+def load(folder: str | PathLike[str]) -> Classifier:
+    """The network exported to this folder, on the CPU and in eval mode."""
+    path = Path(folder).expanduser()
+    for name in (ARCHITECTURE, WEIGHTS, METADATA):
+        if not (path / name).is_file():
+            raise FileNotFoundError(f"{path} has no {name}; exports are in RUN/export, e.g. best")
+    try:
+        metadata = json.loads((path / METADATA).read_bytes())
+        if metadata["format"] != FORMAT:
+            raise ValueError(f"it has format {metadata['format']}; this release reads {FORMAT}")
+        model = Classifier(
+            Architecture.from_json((path / ARCHITECTURE).read_bytes()),
+            metadata["classes"],
+            Preprocessing(**metadata["preprocessing"]),
+        )
+        model.load_state_dict(load_file(path / WEIGHTS))
+    except (ValueError, KeyError, RuntimeError, SafetensorError) as error:
+        raise UserError(f"cannot load the export {path}: {str(error).splitlines()[0]}") from error
+    return model.eval()
+
+
+def write_plain(
+    folder: Path, architecture: Architecture, weights: bytes, about: Mapping[str, Any]
+) -> None:
+    """Write the three files that `load` reads. `about` is the metadata, less its format."""
+    files = {ARCHITECTURE: architecture.to_json().encode(), WEIGHTS: weights}
+    metadata = {"format": FORMAT, **about}
+    if not _holds(folder, files, metadata):
+        # Metadata goes first and comes last, so a folder that loads is never a mix of two networks.
+        for name in (METADATA, TIMM_CONFIG, ONNX, PROGRAM, CARD):
+            (folder / name).unlink(missing_ok=True)
+        for name, content in files.items():
+            write_whole(folder / name, content)
+        write_json(folder / METADATA, metadata)
+
+
+def add_formats(folder: Path, samples: Tensor | None = None) -> None:
+    """Add timm's config, the ONNX and `torch.export` files and the model card to a plain export.
+
+    Each is first reloaded and compared with the network, on random images and on `samples`, a
+    batch of preprocessed ones. On a `MismatchError` nothing has been written.
+    """
+    # Imported here because timm and onnx take seconds to start, which `load` should not pay.
+    from nas.exports.onnx_graph import runner, to_onnx
+    from nas.timm import config as timm_config
+
+    model = load(folder)
+    config = timm_config(model.architecture, model.classes, model.preprocessing)
+    files = {
+        TIMM_CONFIG: json.dumps(config, indent=1).encode(),
+        ONNX: to_onnx(model),
+        PROGRAM: to_program(model),
+        CARD: model_card(model.architecture, json.loads((folder / METADATA).read_bytes())).encode(),
+    }
+    reference, run_onnx = Reference(model, samples), runner(files[ONNX], torch.get_num_threads())
+    reference.check(TIMM_CONFIG, _through_timm(files[TIMM_CONFIG], folder / WEIGHTS))
+    reference.check(ONNX, lambda images: torch.from_numpy(run_onnx(images.numpy())))
+    reference.check(PROGRAM, from_program(files[PROGRAM]))
+    for name, content in files.items():
+        write_whole(folder / name, content)
+
+
+def _holds(folder: Path, files: Mapping[str, bytes], metadata: Mapping[str, Any]) -> bool:
+    try:
+        stored = json.loads((folder / METADATA).read_bytes())
+        same = all((folder / name).read_bytes() == content for name, content in files.items())
+    except (OSError, ValueError):
+        return False
+    return same and stored == json.loads(json.dumps(metadata))
+
+
+def _through_timm(config: bytes, weights: Path) -> nn.Module:
+    import timm
+
+    # timm reads files by their final names only, so the trial needs a folder of its own.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as trial:
+        Path(trial, TIMM_CONFIG).write_bytes(config)
+        shutil.copyfile(weights, Path(trial, WEIGHTS))
+        return timm.create_model(f"local-dir:{trial}", pretrained=True).eval()

@@ -1,0 +1,51 @@
+"""One network in words and tables."""
+
+from collections.abc import Iterator, Mapping
+
+from nas.results.tables import aligned
+from search_spaces import Architecture, cost
+from search_spaces.budget import format_amount
+from search_spaces.cost import parts
+from search_spaces.principles import PRINCIPLES, WHOLE, Thresholds, examine
+
+
+def describe(name: str, architecture: Architecture, thresholds: Mapping[str, Thresholds]) -> str:
+    flops, params = cost(architecture)
+    size, classes = architecture.size, architecture.head.classes
+    lines = [
+        f"{name}: {architecture.channels} x {size} x {size} images, {classes} classes, "
+        f"{flops:,} FLOPs (multiply-adds), {params:,} parameters",
+        "",
+        *aligned(
+            [("part", "blocks", "output", "FLOPs", "share", "params"), *part_rows(architecture)]
+        ),
+        "",
+        "Design principles",
+        *_principles(architecture, thresholds),
+    ]
+    return "\n".join(lines)
+
+
+def part_rows(architecture: Architecture) -> Iterator[tuple[str, ...]]:
+    """Name, blocks, output shape, FLOPs, their share, and parameters of each part and the head."""
+    total = cost(architecture)
+    rows = [
+        (name, str(len(run)), run[-1].output, sum(b.flops for b in run), sum(b.params for b in run))
+        for name, run in parts(architecture).items()
+    ]
+    rest = total.flops - sum(row[3] for row in rows), total.params - sum(row[4] for row in rows)
+    for name, count, shape, flops, params in [
+        *rows,
+        ("head", "", [architecture.head.classes], *rest),
+    ]:
+        output, share = " x ".join(map(str, shape)), f"{flops / total.flops:.0%}"
+        yield name, count, output, format_amount(flops), share, format_amount(params)
+
+
+def _principles(architecture: Architecture, thresholds: Mapping[str, Thresholds]) -> Iterator[str]:
+    for number, (name, findings) in enumerate(examine(architecture, thresholds).items(), start=1):
+        broken = [finding for finding in findings if not finding.holds]
+        result = "DEPARTS" if broken else "holds" if findings else "does not arise"
+        yield f"  {number}. {PRINCIPLES[name].statement} ({name}): {result}"
+        for part, _, detail in broken or findings:
+            yield f"       {detail}" if part == WHOLE else f"       {part}: {detail}"

@@ -1,0 +1,224 @@
+"""Everything that the template shows, worked out from the results and the stored architectures."""
+
+import shlex
+from collections.abc import Iterator
+from itertools import accumulate
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from nas.results import tables
+from nas.results.description import part_rows
+from nas.results.figures import colour
+from nas.results.progress import format_duration
+from nas.results.reading import Results
+from nas.results.report.answer import answer
+from nas.results.report.charts import Chart, Scale, percent
+from nas.results.report.knobs import FEWEST_TRIALS, knob_effects, show
+from nas.results.statistics import seed_mean
+from nas.results.summary import adaptation
+from nas.training.store import Store
+from search_spaces import Architecture, Space
+from search_spaces.assembly import knobs_of
+from search_spaces.budget import format_amount
+from search_spaces.diagram import diagrams
+
+MOST_DRAWN = 150
+"""Trials whose diagrams are in the page, at about 25 kB each. The front's always are."""
+
+
+def render(results: Results, run: Path) -> str:
+    store, on_front = Store(run), set(results["front"])
+    trials = [trial for trial in results["trials"] if trial["val_accuracy"] is not None]
+    trials.sort(key=lambda t: (t["number"] in on_front, t["images"], t["val_accuracy"]))
+    front = [trial for trial in trials if trial["number"] in on_front]
+    drawn = {trial["number"]: trial for trial in trials[-max(MOST_DRAWN, len(front)) :]}
+    rows = results["comparison"]
+    top = {row["entrant"]: row for row in rows if row["budget"] == results["budget"]["flops"]}
+    baselines = [row for row in rows if row["entrant"] != "searched"]
+
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "amount": format_amount,
+        "colour": colour,
+        "duration": format_duration,
+        "interval": seed_mean,
+        "mean": mean,
+        "ms": tables.milliseconds,
+        "points": tables.points,
+        "percent": "{:.1%}".format,
+    }
+    return environment.get_template("page.html").render(
+        results=results,
+        answer=answer(results),
+        metric=tables.metric_name(results),
+        length=tables.training_length(results),
+        adaptation=" ".join(adaptation(results)),
+        majority="class_counts" in results["data"] and tables.majority_score(results),
+        trials=trials,
+        front=front,
+        baselines=baselines,
+        top=top,
+        front_chart=_front_chart(results, trials, baselines),
+        front_line=[(trial["flops"], trial["val_accuracy"]) for trial in front],
+        details={
+            **{
+                f"trial-{t['number']}": _trial(t, results, run, t["number"] in drawn)
+                for t in trials
+            },
+            **{f"baseline-{index}": _baseline(row, run) for index, row in enumerate(baselines)},
+        },
+        diagrams={
+            **{f"trial-{number}": _diagrams(store, trial) for number, trial in drawn.items()},
+            **{f"baseline-{index}": _diagrams(store, row) for index, row in enumerate(baselines)},
+        },
+        difference=_difference(results, top, store),
+        effects=knob_effects(results["trials"]),
+        fewest_trials=FEWEST_TRIALS,
+        curves=_curves(results, top),
+        growth=_growth(results),
+    )
+
+
+def _front_chart(results: Results, trials: list[Results], baselines: list[Results]) -> Chart:
+    costs = [results["budget"]["flops"], *(row["flops"] for row in trials + baselines)]
+    ends = (min(max(end, 0), 1) for row in baselines for end in seed_mean(row["val_accuracy"]))
+    scores = [*(trial["val_accuracy"] for trial in trials), *ends]
+    return Chart(Scale(costs, format_amount, log=True), Scale(scores, percent))
+
+
+def _trial(trial: Results, results: Results, run: Path, is_drawn: bool) -> dict[str, Any]:
+    name = f"trial_{trial['number']}"
+    standing = {"complete": "fully trained", "running": "under way"}.get(
+        trial["state"], "stopped early"
+    )
+    standing = "on the front" if trial["number"] in results["front"] else standing
+    best = results["exports"].get("best", {}).get("fingerprint") == trial["fingerprint"]
+    export = "best" if best else name if name in results["exports"] else None
+    return _details(
+        f"Trial {trial['number']}, {standing}" + ("; over the latency limit" * trial["too_slow"]),
+        f"{trial['val_accuracy']:.1%} on validation after {trial['images']:,} images",
+        trial,
+        run,
+        export,
+        is_drawn,
+    )
+
+
+def _baseline(row: Results, run: Path) -> dict[str, Any]:
+    score = f"{mean(row['val_accuracy']):.1%} on validation, mean of {len(row['seeds'])} seeds"
+    return _details(f"{row['entrant']}, {row['note']}", score, row, run, None, True)
+
+
+def _details(
+    title: str, score: str, row: Results, run: Path, export: str | None, is_drawn: bool
+) -> dict[str, Any]:
+    file = run / "architectures" / f"{row['fingerprint']}.json"
+    arch = shlex.quote(f"arch={file.as_posix()}")
+    cost = [f"{format_amount(row['flops'])} FLOPs", f"{format_amount(row['params'])} parameters"]
+    lines = [f"python -m nas.train {arch}  # add the search's data options"]
+    if export:
+        lines = [f"model = nas.load({(run / 'export' / export).as_posix()!r})"]
+    elif not is_drawn:
+        lines.append(f"python -m nas.describe {arch}  # draws it")
+    return {
+        "title": title,
+        "facts": ", ".join(filter(None, [score, *cost, tables.milliseconds(row["latency_ms"])])),
+        "code": "\n".join(lines),
+    }
+
+
+def _diagrams(store: Store, row: Results) -> Markup:
+    architecture = _stored(store, row)
+    # The drawings escape the only text in them that is not ours.
+    return Markup("".join(svg for _, svg in diagrams(architecture)) if architecture else "")
+
+
+def _stored(store: Store, row: Results) -> Architecture | None:
+    try:
+        return store.architecture(row["fingerprint"])
+    except FileNotFoundError:  # only the results were copied
+        return None
+
+
+def _best_trial(results: Results) -> Results:
+    return next(trial for trial in results["trials"] if trial["number"] == results["front"][-1])
+
+
+def _difference(results: Results, top: dict[str, Results], store: Store) -> dict[str, Any] | None:
+    """The best network beside its family's hand-designed one, part by part."""
+    if not results["front"]:
+        return None
+    best = _best_trial(results)
+    if (ours := _stored(store, best)) is None:
+        return None
+    space = Space.from_dict(results["options"].get("space") or {"family": results["space"]})
+    theirs = _stored(store, top[space.family.name]) if space.family.name in top else None
+    their_rows = {row[0]: row for row in part_rows(theirs)} if theirs else {}
+    chosen = space.fixed | best["knobs"]
+    published = knobs_of(space.family, ours.size)
+
+    def changes(part: str) -> Iterator[str]:
+        for name, value in chosen.items():
+            if name.partition(".")[0] == part:
+                knob = name.partition(".")[2]
+                was = getattr(published[part], knob)
+                is_slight = isinstance(was, float) and knob != "scale" and 0.8 < value / was < 1.25
+                if value != was and not is_slight:
+                    yield f"{knob} {show(value)}" + (
+                        "" if was is None or isinstance(was, float) else f" (not {show(was)})"
+                    )
+
+    return {
+        "family": space.family.name,
+        "trial": best["number"],
+        "parts": [
+            (row, their_rows.get(row[0]), ", ".join(changes(row[0]))) for row in part_rows(ours)
+        ],
+    }
+
+
+def _curves(results: Results, top: dict[str, Results]) -> tuple[Chart, dict[str, Any]] | None:
+    """The entrants' training loss; until there are entrants, that of the front's best trial."""
+    curves = {name: row["curve"] for name, row in top.items()}
+    if not curves and results["front"]:
+        curves = {"searched": _best_trial(results)["curve"]}
+    images = results["training"]["images"]
+    lines = {
+        name: [((index + 0.5) * images / len(curve), loss) for index, loss in enumerate(curve)]
+        for name, curve in curves.items()
+        if curve
+    }
+    losses = [loss for line in lines.values() for _, loss in line]
+    chart = Chart(Scale([0, images], format_amount), Scale(losses, "{:.3g}".format))
+    return (chart, lines) if lines else None
+
+
+def _growth(results: Results) -> tuple[Chart, dict[int, Any]] | None:
+    """The best score so far, within the budget, its half and its quarter."""
+    trials = results["trials"]
+    # Without recorded times, the trainings are laid end to end.
+    summed = accumulate(trial["seconds"] for trial in trials)
+    times = [(t["ended_at"] or total) / 60 for t, total in zip(trials, summed, strict=True)]
+    ended = sorted(
+        (time, trial["val_accuracy"], trial["flops"])
+        for time, trial in zip(times, trials, strict=True)
+        if trial["state"] == "complete" and not trial["too_slow"]
+    )
+    lines = {}
+    for budget in (results["budget"]["flops"] // 2**octave for octave in range(3)):
+        if within := [(time, score) for time, score, flops in ended if flops <= budget]:
+            line = list(accumulate(within, lambda best, new: (new[0], max(best[1], new[1]))))
+            lines[budget] = [*line, (max(times), line[-1][1])]
+    scores = [score for line in lines.values() for _, score in line]
+    chart = Chart(Scale([0, *times], "{:.3g}".format), Scale(scores, percent))
+    return (chart, lines) if lines else None

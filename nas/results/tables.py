@@ -1,0 +1,50 @@
+"""Rows and figures as text, for the terminal and the report."""
+
+from collections.abc import Container, Iterator, Mapping, Sequence
+from typing import Any
+
+
+def aligned(rows: Sequence[Sequence[str]], left: Container[int] = (0,)) -> Iterator[str]:
+    """Indented lines. Columns are set flush right, except those in `left`."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (
+            cell.ljust(width) if index in left else cell.rjust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        yield "  " + "  ".join(cells).rstrip()
+
+
+def points(verdict: Mapping[str, Any]) -> str:
+    low, high = (100 * end for end in verdict["interval"])
+    return f"{100 * verdict['difference']:+.1f} [{low:+.1f}, {high:+.1f}]"
+
+
+def verdict_text(verdict: Mapping[str, Any]) -> str:
+    matches = verdict["matches"] and verdict["verdict"] != "better"
+    return f"{verdict['verdict']:7} {points(verdict)}{', matches within 1 point' * matches}"
+
+
+def milliseconds(latency: float | None) -> str:
+    return "" if latency is None else f"{float(f'{latency:.3g}'):g} ms"
+
+
+def metric_name(results: Mapping[str, Any]) -> str:
+    return str(results["metric"]).replace("_", " ")
+
+
+def training_length(results: Mapping[str, Any]) -> str:
+    images = results["training"]["images"]
+    return f"{images:,} images ({images / results['data']['train']:.3g} epochs)"
+
+
+def majority_score(results: Mapping[str, Any]) -> str:
+    """What a model would score that learned nothing but the commonest class."""
+    data = results["data"]
+    train, test = (data["class_counts"][split] for split in ("train", "test"))
+    label = train.index(max(train))
+    balanced = bool(test[label]) / sum(map(bool, test))
+    return (
+        f"Always answering {data['classes'][label]!r} would score {test[label] / sum(test):.1%} "
+        f"accuracy and {balanced:.1%} balanced accuracy on the test split."
+    )

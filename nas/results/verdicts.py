@@ -1,0 +1,91 @@
+"""Networks trained on fresh seeds, their scores, and the verdicts between them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nas.results.statistics import difference
+from nas.training.job import Job, Outcome
+from search_spaces import Architecture, cost
+
+Row = dict[str, Any]
+
+
+@dataclass
+class Entrant:
+    """A network in a comparison. Without an architecture, `note` says why there is none."""
+
+    budget: int
+    name: str
+    architecture: Architecture | None
+    note: str
+    trainings: list[tuple[Job, Outcome]] = field(default_factory=list)
+
+    @property
+    def problem(self) -> str | None:
+        """Why no verdict can rest on this entrant."""
+        if self.architecture is None:
+            return f"{self.name}: {self.note}"
+        for job, outcome in self.trainings:
+            if outcome.failure:
+                return f"{self.name}, seed {job.seed}: {outcome.failure}"
+        return None
+
+    @property
+    def hits(self) -> list[list[bool]]:
+        return [outcome.hits for _, outcome in self.trainings]
+
+
+def scores(entrant: Entrant, labels: NDArray[np.int64]) -> Row:
+    """The cost and the results of an entrant that has no problem. `labels` are the test split's."""
+    assert entrant.architecture is not None
+    outcomes = [outcome for _, outcome in entrant.trainings]
+    classes = entrant.architecture.head.classes
+    counts = np.bincount(labels, minlength=classes)
+    correct = np.bincount(labels, np.mean(entrant.hits, axis=0), classes)
+    return {
+        "fingerprint": entrant.architecture.fingerprint,
+        **cost(entrant.architecture)._asdict(),
+        "seeds": [job.seed for job, _ in entrant.trainings],
+        "val_accuracy": [outcome.val_accuracy for outcome in outcomes],
+        "test_accuracy": [outcome.test_accuracy for outcome in outcomes],
+        "test_top5": [o.test_top5 for o in outcomes if o.test_top5 is not None],
+        "per_class": [float(c / n) if n else None for c, n in zip(correct, counts, strict=True)],
+        "curve": [
+            round(float(np.mean(losses)), 4)
+            for losses in zip(*(outcome.curve for outcome in outcomes), strict=False)
+        ],
+    }
+
+
+def verdict(ours: Entrant, theirs: Entrant, labels: NDArray[np.int64]) -> Row:
+    """On two entrants that have no problem."""
+    balanced = ours.trainings[0][0].balanced
+    gap = difference(ours.hits, theirs.hits, 1 / np.bincount(labels)[labels] if balanced else None)
+    return {
+        "difference": gap.value,
+        "interval": [gap.low, gap.high],
+        "verdict": gap.verdict,
+        "matches": gap.matches,
+    }
+
+
+def judge(entrants: Sequence[Entrant], labels: NDArray[np.int64]) -> dict[str, list[Row]]:
+    """The searched network against every other entrant at its budget."""
+    searched = {entrant.budget: entrant for entrant in entrants if entrant.name == "searched"}
+    rows: dict[str, list[Row]] = {"comparison": [], "verdicts": [], "withheld": []}
+    for entrant in entrants:
+        if not entrant.problem:
+            about = {"budget": entrant.budget, "entrant": entrant.name, "note": entrant.note}
+            rows["comparison"].append(about | scores(entrant, labels))
+        if (ours := searched[entrant.budget]) is entrant:
+            continue
+        pair = {"budget": entrant.budget, "against": entrant.name}
+        if problem := ours.problem or entrant.problem:
+            rows["withheld"].append(pair | {"reason": problem})
+        else:
+            rows["verdicts"].append(pair | verdict(ours, entrant, labels))
+    return rows

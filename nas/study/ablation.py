@@ -1,0 +1,102 @@
+"""Testing claims: every variant at the same FLOPs, on fresh seeds, against its control."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nas.config.claims import Claim, Variant
+from nas.config.settings import AblateSettings
+from nas.errors import UserError
+from nas.files import write_json
+from nas.results.ablation import ablation_rows, plot_ablation, summarize_ablation
+from nas.results.progress import Progress, format_duration
+from nas.results.reading import FORMAT
+from nas.results.run_folder import RESULTS
+from nas.results.verdicts import Entrant
+from nas.study.session import open_run, open_workers, print_plan, show_data
+from nas.study.setup import Setup, set_up
+from nas.study.trainings import Trainings
+from nas.training.job import Job
+from nas.training.store import Store
+
+
+def ablate(settings: AblateSettings, claims: Sequence[Claim]) -> None:
+    setup = set_up(settings, f"ablate-{settings.space['family']}")
+    options = [_jobs(setup, claim, variant) for claim in claims for variant in claim.variants]
+    if not (fitting := [jobs for jobs in options if jobs]):
+        raise UserError(f"no variant fits within {setup.budget}; raise the budget")
+    tested = {claim.name: claim.to_config() for claim in claims}
+    with open_run(setup, tested=tested):
+        with open_workers(setup) as workers:
+            show_data(setup)
+            speed, flops = workers.images_per_second(fitting[0][0]), setup.budget.flops
+            progress = Progress(speed, setup.dataset, len(setup.devices), flops)
+            tunings = len({job for jobs in fitting if len(jobs) > 1 for job in jobs})
+            retrainings = len({tuple(jobs) for jobs in fitting}) * settings.compare.seeds
+            work = progress.work(setup.images, flops, test=True)
+            time = format_duration((tunings + retrainings) * work / speed)
+            trainings = f"{tunings + retrainings} trainings in about {time}"
+            print_plan(setup, f"budget {setup.budget}", workers.hardware, trainings)
+            entrants = _train(
+                setup,
+                [variant.name for claim in claims for variant in claim.variants],
+                options,
+                Trainings(Store(setup.run), workers, progress),
+                (tunings * work, retrainings * work),
+            )
+
+        labels, each = setup.dataset.split("test").labels, iter(entrants)
+        results = {
+            "format": FORMAT,
+            "command": "ablate",
+            "space": settings.space["family"],
+            "metric": setup.settings.metric,
+            "budget": {"flops": flops, "params": setup.budget.params},
+            "data": setup.dataset.summary(),
+            "training": {"images": setup.images, "seeds": settings.compare.seeds},
+            "claims": [
+                {
+                    "name": claim.name,
+                    "claim": claim.statement,
+                    "variants": ablation_rows([next(each) for _ in claim.variants], labels),
+                }
+                for claim in claims
+            ],
+        }
+        plot_ablation(setup.run / "ablation.png", results)
+        write_json(setup.run / RESULTS, results)
+        print(summarize_ablation(results, setup.run))
+
+
+def _jobs(setup: Setup[AblateSettings], claim: Claim, variant: Variant) -> list[Job]:
+    """The variant at each of the claim's learning rates; none if it does not fit the budget."""
+    recipe = replace(setup.settings.recipe, **variant.recipe)
+    own = replace(setup, settings=replace(setup.settings, recipe=recipe))
+    architecture = variant.network.fit({}, own.task, own.budget)
+    return [own.job(architecture).at_rate(rate) for rate in claim.rates] if architecture else []
+
+
+def _train(
+    setup: Setup[AblateSettings],
+    names: list[str],
+    options: list[list[Job]],
+    trainings: Trainings,
+    work: tuple[float, float],
+) -> list[Entrant]:
+    with trainings.progress.phase("Choosing learning rates", *work):
+        best = iter(trainings.best_of(jobs for jobs in options if len(jobs) > 1))
+    chosen = [next(best) if len(jobs) > 1 else next(iter(jobs), None) for jobs in options]
+    seeds = setup.fresh_seeds(setup.settings.compare.seeds)
+    seeded = [[replace(job, seed=s, test=True) for s in seeds] if job else [] for job in chosen]
+    with trainings.progress.phase("Training the variants", work[1], 0):
+        outcomes = trainings.run_all(job for jobs in seeded for job in jobs)
+
+    entrants = []
+    for name, tried, job, jobs in zip(names, options, chosen, seeded, strict=True):
+        note = "it failed at every learning rate" if tried else f"it does not fit {setup.budget}"
+        if job:
+            note = f"learning rate {job.recipe.learning_rate:.3g}" if len(tried) > 1 else ""
+        done = [(each, outcomes[each.key]) for each in jobs]
+        entrants.append(
+            Entrant(setup.budget.flops, name, job.architecture if job else None, note, done)
+        )
+    return entrants

@@ -1,0 +1,91 @@
+"""Which trained network goes into which folder of `export/`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from nas.config.architectures import named_budget
+from nas.config.settings import TimedBudgetSettings
+from nas.errors import UserError
+from nas.results.reading import Results
+from nas.results.tables import metric_name, milliseconds
+from nas.study.latency import Latencies
+from nas.study.setup import Setup
+from nas.training.job import Job
+from nas.training.store import Store
+from search_spaces import Task, cost
+from search_spaces.budget import format_amount
+
+_SAMPLES = 16
+
+
+def export(
+    setup: Setup[Any], name: str, job: Job, latencies: Latencies, *, all_formats: bool
+) -> dict[str, Any]:
+    """Write a stored training to `export/NAME`, and return its cost and scores."""
+    import torch
+
+    from nas.data.batches import Split
+    from nas.exports.folder import CARD, add_formats, write_plain
+
+    store, dataset, folder = Store(setup.run), setup.dataset, setup.run / "export" / name
+    outcome = store.get(job)
+    assert outcome is not None
+    facts = {
+        "fingerprint": job.architecture.fingerprint,
+        **cost(job.architecture)._asdict(),
+        "latency_ms": latencies.known[job.architecture.fingerprint],
+        "images": job.images,
+        "seed": job.seed,
+        "metric": setup.settings.metric,
+        "val_accuracy": outcome.val_accuracy,
+        "test_accuracy": outcome.test_accuracy if job.test else None,
+    }
+    about = {"classes": dataset.classes, "preprocessing": asdict(dataset.preprocessing)}
+    write_plain(folder, job.architecture, store.weights(job).read_bytes(), about | facts)
+    if all_formats and not (folder / CARD).exists():  # the card is written last
+        val = Split(dataset.split("val"), dataset.preprocessing, torch.device("cpu"))
+        add_formats(folder, next(val.in_order(_SAMPLES)))
+    return facts
+
+
+def choose_export(results: Results, budget: TimedBudgetSettings) -> str:
+    """The exported network with the best validation score in the search, within the budget."""
+    exports, preprocessing = results["exports"], results["data"]["preprocessing"]
+    task = Task(preprocessing["size"], len(preprocessing["mean"]), len(results["data"]["classes"]))
+    flops = None if budget.flops == "auto" else named_budget(budget, task).flops
+    limits = {"flops": flops, "params": budget.params, "latency_ms": budget.latency_ms}
+    front = [f"trial_{number}" for number in results["front"]]
+    if budget.latency_ms and "latency_ms" not in exports["best"]:
+        raise UserError("this run has no latencies yet; repeat its search command to add them")
+    for name in reversed(front):
+        if all(limit is None or exports[name][key] <= limit for key, limit in limits.items()):
+            # The front's best was retrained and tested, and that training is the one to ship.
+            return (
+                "best" if exports[name]["fingerprint"] == exports["best"]["fingerprint"] else name
+            )
+    offers = "; ".join(_cost(exports[name]) for name in front)
+    raise UserError(f"no network of the front is within that budget; it has: {offers}")
+
+
+def complete_export(run: Path, results: Results, name: str) -> str:
+    """Add every format to an export, and say what it is."""
+    from nas.exports.folder import add_formats
+
+    folder, facts = run / "export" / name, results["exports"][name]
+    add_formats(folder)
+    split = "val" if facts["test_accuracy"] is None else "test"
+    caveat = "validation, as the best of many tries" if split == "val" else "the test split"
+    return (
+        f"{folder}: {_cost(facts)}; {facts[f'{split}_accuracy']:.1%} {metric_name(results)} on "
+        f"{caveat}\nIts timm, ONNX and torch.export forms each give the trained network's "
+        "outputs. README.md there shows how to use them."
+    )
+
+
+def _cost(facts: dict[str, Any]) -> str:
+    parts = [
+        f"{format_amount(facts['flops'])} FLOPs",
+        f"{format_amount(facts['params'])} parameters",
+    ]
+    return ", ".join(filter(None, [*parts, milliseconds(facts.get("latency_ms"))]))

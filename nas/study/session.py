@@ -1,0 +1,81 @@
+"""Opening a run's folder and its workers, for every command that trains."""
+
+import secrets
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+from nas.config.settings import StudySettings
+from nas.config.stored import (
+    Config,
+    command_of,
+    is_extended,
+    read_config,
+    refuse_changes,
+    write_config,
+)
+from nas.errors import UserError, without_passwords
+from nas.results.run_folder import keep_earlier_results, locked
+from nas.study.setup import Setup
+from nas.workers.launcher import Launcher
+from nas.workers.local import LocalLauncher
+from nas.workers.pool import Pool, open_pool
+from nas.workers.slurm import SlurmLauncher
+
+
+@contextmanager
+def open_run(setup: Setup[Any], **facts: Any) -> Iterator[Config]:
+    """Start a run in a new or empty folder, or continue one with the same settings and facts."""
+    run, config = setup.run, setup.config(**facts)
+    again = f"repeat the command with {shlex.quote(f'run={run.as_posix()}')}"
+    with locked(run):
+        if stored := read_config(run, setup.settings):
+            refuse_changes(run, stored, config)
+        try:
+            if stored and is_extended(stored, config):
+                keep_earlier_results(run)
+            words = ["python", "-m", f"nas.{command_of(setup.settings)}", *sys.argv[1:]]
+            config["id"] = (stored or {}).get("id") or secrets.token_hex(6)
+            config["command_line"] = shlex.join(map(without_passwords, words))
+            write_config(run, config)
+            yield config
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt(f"To continue, {again}") from None
+        except OSError as error:
+            raise UserError(f"{error}; nothing finished is lost: mend that, then {again}") from None
+
+
+def show_data(setup: Setup[Any]) -> None:
+    """Record which image is in which split, and what the network sees of them."""
+    from nas.results.preview import write_preview
+
+    if not (splits := setup.run / "splits.csv").exists():
+        setup.dataset.write_splits(splits)
+    if not (preview := setup.run / "preview.png").exists():
+        write_preview(preview, setup.dataset, setup.augmentation)
+
+
+def print_plan(setup: Setup[Any], *clauses: str) -> None:
+    print(
+        f"Plan: {'; '.join([setup.describe_data(), *clauses])}; run={setup.run}",
+        *(f"Note: {note}" for note in setup.notes),
+        sep="\n",
+        flush=True,
+    )
+
+
+def open_workers(setup: Setup[Any]) -> AbstractContextManager[Pool]:
+    settings: StudySettings = setup.settings
+    launcher: Launcher = LocalLauncher(setup.devices)
+    if settings.launcher.name == "slurm":
+        launcher = SlurmLauncher(settings.launcher, setup.devices)
+        print(f"Submitting {len(setup.devices)} workers to Slurm.", file=sys.stderr)
+    return open_pool(
+        launcher,
+        setup.run,
+        setup.dataset.folder,
+        checkpoint_seconds=60 * settings.checkpoint_minutes,
+        hang_seconds=60 * settings.hang_minutes,
+    )

@@ -1,0 +1,143 @@
+"""Keeping a copy of a search up to date, in a W&B sweep or in offline records.
+
+Each run's summary is sealed with a digest of its contents. What is missing is found by reading the
+seals from the copy itself, so there is no state to lose when an upload is interrupted.
+"""
+
+import shutil
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import wandb
+from filelock import FileLock, Timeout
+
+from nas.errors import UserError
+from nas.tracking.client import record
+from nas.tracking.dashboard import describes, save_workspace, sweep_config
+from nas.tracking.entries import SUPERSEDED, Entry, Results, digest, search_entries
+from nas.tracking.settings import WandbSettings
+
+Progress = Callable[[float], None]
+"""Reports a step forward, with the extra seconds that the next step may need."""
+
+_SEAL = "content_digest"
+_LISTING_SECONDS = 60  # the client fetches every sweep of a project by itself
+_CONFIRMATION_PAUSES = (0, 1, 3, 6)
+
+
+class Mirror(ABC):
+    def __init__(self, run: Path, settings: WandbSettings, progress: Progress) -> None:
+        self.run, self.settings, self.progress = run, settings, progress
+        self.location = str(run / "wandb")
+        self._lock = FileLock(run / "wandb" / f"{digest(settings.project, settings.mode)}.lock")
+        self._seals: set[str] | None = None
+
+    def update(self, results: Results) -> None:
+        if self._seals is None:
+            try:
+                self._lock.acquire(blocking=False)
+            except Timeout:
+                raise UserError(f"another process is uploading {self.run} to W&B") from None
+            self._seals = self._read_seals(results)
+        for seal, entry in self._missing(results, self._seals).items():
+            self._write(entry, results["run"]["id"], seal)
+            self._seals.add(seal)
+
+    def complete(self, results: Results) -> str:
+        """Updates the copy and reads it back, because W&B's client drops refused data silently."""
+        self._seals = None
+        self.update(results)
+        for pause in _CONFIRMATION_PAUSES:
+            time.sleep(pause)
+            if not (missing := self._missing(results, self._read_seals(results))):
+                return self.location
+        raise UserError(f"W&B has not confirmed {len(missing)} of the runs")
+
+    def _missing(self, results: Results, seals: set[str]) -> dict[str, Entry]:
+        return {
+            seal: entry
+            for entry in self._entries(results)
+            if (seal := digest(vars(entry), self.settings.project, self.settings.mode)) not in seals
+        }
+
+    def _entries(self, results: Results) -> list[Entry]:
+        return search_entries(self.run, results)
+
+    @abstractmethod
+    def _read_seals(self, results: Results) -> set[str]: ...
+
+    @abstractmethod
+    def _write(self, entry: Entry, group: str, seal: str) -> None: ...
+
+
+class OfflineMirror(Mirror):
+    def _read_seals(self, results: Results) -> set[str]:
+        return {path.read_text() for path in self.run.glob(f"wandb/offline-run-*/{_SEAL}")}
+
+    def _write(self, entry: Entry, group: str, seal: str) -> None:
+        for outdated in self.run.glob(f"wandb/offline-run-*-{entry.id}"):
+            shutil.rmtree(outdated)
+        run = record(entry, self.settings, group=group, progress=self.progress)
+        Path(run.settings.sync_dir, _SEAL).write_text(seal)
+
+
+class SweepMirror(Mirror):
+    _sweep: str | None = None
+    _entrants: dict[str, str]
+    """The names of the comparison's runs on the server, by id."""
+    _has_workspace = False
+
+    def update(self, results: Results) -> None:
+        super().update(results)
+        if not self._has_workspace:
+            save_workspace(self.settings, results, self.location)
+            self._has_workspace = True
+
+    def _entries(self, results: Results) -> list[Entry]:
+        entries = super()._entries(results)
+        if not results["finished"]:
+            return entries
+        current = {entry.id for entry in entries}
+        return entries + [
+            Entry(id, name, "comparison", [SUPERSEDED])
+            for id, name in self._entrants.items()
+            if id not in current
+        ]
+
+    def _read_seals(self, results: Results) -> set[str]:
+        api = wandb.Api()
+        entity = self.settings.entity or api.settings["entity"] or api.default_entity
+        self.settings = replace(self.settings, entity=entity)
+        project = self.settings.project
+        assert project
+        self.progress(_LISTING_SECONDS)
+        try:
+            filters = {"group": results["run"]["id"]}
+            runs = list(api.runs(f"{entity}/{project}", filters, per_page=200, lazy=False))
+            sweeps = [] if self._sweep else list(api.project(project, entity).sweeps())
+        except ValueError as error:
+            if "Could not find project" not in str(error):
+                raise
+            runs, sweeps = [], []
+        if not self._sweep:
+            found = next((s.id for s in sweeps if describes(s.config, results)), None)
+            # Runs that came by `wandb sync` have no sweep yet.
+            self._sweep = found or wandb.sweep(
+                sweep_config(results), entity, project, prior_runs=[run.id for run in runs]
+            )
+            self.location = api.from_path(f"{entity}/{project}/sweeps/{self._sweep}").url
+        self._entrants = {run.id: run.name for run in runs if run.job_type == "comparison"}
+        return {run.summary_metrics.get(_SEAL) for run in runs if run.state == "finished"}
+
+    def _write(self, entry: Entry, group: str, seal: str) -> None:
+        record(
+            entry,
+            self.settings,
+            group=group,
+            sweep=self._sweep,
+            seal={_SEAL: seal},
+            progress=self.progress,
+        )

@@ -1,0 +1,92 @@
+"""What the commands call. Each function does nothing unless `settings.project` is set."""
+
+import shlex
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from nas.errors import UserError
+from nas.results.reading import read_results
+from nas.tracking.entries import flatten
+from nas.tracking.process import Uploader
+from nas.tracking.settings import WandbSettings
+
+POLL_SECONDS = 5.0
+LONGEST_WAIT_SECONDS = 180.0
+
+
+def check(settings: WandbSettings) -> None:
+    """Refuses a bad name or a missing key, without using the network."""
+    if settings.project is None:
+        return
+    for option, name in ("project", settings.project), ("entity", settings.entity):
+        if name is not None and (not name.strip() or len(name) > 128 or set(name) & set("/\\#?%:")):
+            raise UserError(
+                f"wandb.{option}={name!r} must have 1 to 128 characters, and none of / \\ # ? % :"
+            )
+    if settings.mode == "online":
+        with tempfile.TemporaryDirectory() as folder:
+            _run("check", Path(folder), settings)
+
+
+@contextmanager
+def following(run: Path, settings: WandbSettings) -> Iterator[None]:
+    """Publishes the search that runs inside the block. Trouble with W&B is only ever printed."""
+    if settings.project is None:
+        yield
+        return
+    with ExitStack() as stack:
+        uploader, problem = None, ""
+        try:
+            uploader = stack.enter_context(Uploader("follow", run, settings, poll=POLL_SECONDS))
+        except OSError as error:
+            problem = str(error)
+        yield
+        if uploader:
+            try:
+                print(f"W&B: {uploader.finish(LONGEST_WAIT_SECONDS)}")
+                return
+            except UserError as error:
+                problem = str(error)
+    options = [f"run={run}", f"wandb.project={settings.project}"]
+    options += [f"wandb.entity={settings.entity}"] if settings.entity else []
+    print(f"{problem}. Upload the rest with: python -m nas.report {shlex.join(options)}")
+
+
+def upload(run: Path, settings: WandbSettings) -> str:
+    """Sends what the project lacks. Returns the sweep's URL, or offline the records' folder."""
+    if settings.project is None:
+        return ""
+    read_results(run)  # refuses a folder without a search, before anything is written into it
+    check(settings)
+    return _run("upload", run, settings)
+
+
+def log_training(
+    settings: WandbSettings,
+    folder: Path,
+    config: dict[str, Any],
+    curve: list[float],
+    images: int,
+    summary: dict[str, Any],
+) -> None:
+    """Logs a finished training as one run: the agent's run, under `wandb agent`."""
+    if settings.project is None:
+        return
+    training = {"config": flatten(config), "curve": curve, "images": images, "summary": summary}
+    try:
+        print(f"W&B: {_run('train', folder, settings, training=training)}")
+    except (UserError, OSError) as error:
+        line = f"{error}. The training was not uploaded"
+        with suppress(UserError, OSError):
+            record = _run("train", folder, replace(settings, mode="offline"), training=training)
+            line = f"{error}. Upload the training with: wandb sync {shlex.quote(record)}"
+        print(line)
+
+
+def _run(task: str, folder: Path, settings: WandbSettings, **arguments: Any) -> str:
+    with Uploader(task, folder, settings, **arguments) as uploader:
+        return uploader.finish()

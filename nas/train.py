@@ -1,0 +1,39 @@
+"""The train command."""
+
+from typing import TYPE_CHECKING
+
+from nas.config.command import TRAINING_OPTIONS, run_command
+
+if TYPE_CHECKING:
+    from nas.config.settings import TrainSettings
+
+USAGE = f"""
+usage: python -m nas.train arch=NAME|FILE.json|EXPORT [OPTION=VALUE ...]
+       torchrun --standalone --nproc-per-node=4 -m nas.train ...
+
+Trains one network from scratch, tests it and exports it. One FLOP is one multiply-add.
+
+The network
+  arch=inception_v1|inception_v2|inception_v3|inception_v4|inception_resnet_v1|inception_resnet_v2
+  knobs.stage_a.depth=2         change a named network; knobs.stages.* changes all three stages
+  budget.flops=20M              at the largest width that fits; also budget.params
+{TRAINING_OPTIONS}  wandb.project=NAME            log the training to Weights & Biases
+
+Examples
+  python -m nas.train arch=inception_v1 budget.flops=10M
+  python -m nas.train arch=runs/NAME/export/best data.path=photos recipe.epochs=50
+"""
+
+
+def main(settings: "TrainSettings") -> None:
+    from nas.config.architectures import Source
+
+    source = Source(settings.arch, settings.knobs)
+
+    from nas.study.single import train_one
+
+    train_one(settings, source)
+
+
+if __name__ == "__main__":
+    run_command(main, "TrainSettings", USAGE)

@@ -1,0 +1,58 @@
+"""Data-parallel training under `torchrun`. In a lone process, all of this does nothing."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TypeVar
+
+import torch
+from torch import Tensor, distributed
+
+T = TypeVar("T")
+
+# The other processes wait while the first one decodes the images, or scores and exports.
+_PATIENCE = timedelta(hours=24)
+
+
+def rank() -> int:
+    return distributed.get_rank() if _joined() else 0
+
+
+def world_size() -> int:
+    return distributed.get_world_size() if _joined() else 1
+
+
+def _joined() -> bool:
+    return distributed.is_available() and distributed.is_initialized()
+
+
+@contextmanager
+def process_group(device: str) -> Iterator[torch.device]:
+    """Join the other processes, if `torchrun` started this one, and yield its own device."""
+    if not distributed.is_available() or not distributed.is_torchelastic_launched():
+        yield torch.device(device)
+        return
+    on_gpu = device.startswith("cuda")
+    own = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if on_gpu else device)
+    if on_gpu:
+        torch.cuda.set_device(own)
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo", timeout=_PATIENCE)
+    yield own
+    distributed.destroy_process_group()
+
+
+def average(tensors: Iterable[Tensor]) -> None:
+    """Replace each tensor by its mean over the processes."""
+    if world_size() > 1:
+        for tensor in tensors:
+            distributed.all_reduce(tensor)
+            tensor /= world_size()
+
+
+def from_first(value: T) -> T:
+    """The first process's value, once that process has come this far."""
+    values = [value]
+    if world_size() > 1:
+        distributed.broadcast_object_list(values, device=torch.device("cpu"))
+    return values[0]

@@ -1,0 +1,41 @@
+"""What the pool needs of a way to start workers, and the options of each such way."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal, Protocol
+
+from annotated_types import Ge
+
+
+@dataclass(frozen=True)
+class LauncherSettings:
+    name: Literal["local", "slurm"] = "local"
+    cluster: Literal["slurm", "local"] = "slurm"
+    """Submitit's executor. `local` tries the set-up out without a cluster."""
+    partition: str | None = None
+    account: str | None = None
+    gpus: Literal[0, 1] = 1
+    cpus: Annotated[int, Ge(1)] = 4
+    memory_gb: Annotated[int, Ge(1)] = 16
+    minutes: Annotated[int, Ge(5)] = 240
+    sbatch: dict[str, Any] = field(default_factory=dict)
+
+
+class Process(Protocol):
+    def is_alive(self) -> bool: ...
+
+    def last_words(self) -> str:
+        """What is known of why it ended."""
+
+
+class Launcher(Protocol):
+    devices: list[str]
+    """One for each worker."""
+    shares_devices: bool
+    """Whether workers with the same device name compete for its memory."""
+    threads: int
+    poll_seconds: float
+
+    def start(self, mailbox: Path) -> Process: ...
+
+    def stop(self, processes: list[Any]) -> None: ...

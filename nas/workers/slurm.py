@@ -1,0 +1,96 @@
+"""Workers as Slurm jobs, through submitit."""
+
+import getpass
+import math
+import shutil
+import subprocess
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nas.errors import UserError
+from nas.workers.launcher import LauncherSettings
+from nas.workers.worker import serve
+
+if TYPE_CHECKING:
+    from submitit import Job
+
+_QUEUE_SECONDS = 10  # between questions to the controller, which a whole cluster shares
+
+
+def check_slurm(settings: LauncherSettings) -> None:
+    try:
+        import submitit  # noqa: F401
+    except ImportError:
+        raise UserError('launcher=slurm needs submitit: pip install ".[slurm]"') from None
+    if settings.cluster == "slurm" and not shutil.which("sbatch"):
+        raise UserError("launcher=slurm: there is no sbatch here; run on a cluster's login node")
+
+
+class SlurmLauncher:
+    shares_devices = False
+    poll_seconds = 0.2
+
+    def __init__(self, settings: LauncherSettings, devices: list[str]) -> None:
+        self.devices, self.threads, self._settings = devices, settings.cpus, settings
+        self._queued: set[str] = set()
+        self._asked = -math.inf
+
+    def start(self, mailbox: Path) -> "SlurmJob":
+        import submitit
+        from submitit.core.utils import FailedJobError
+
+        options = self._settings
+        executor = submitit.AutoExecutor(mailbox, cluster=options.cluster)
+        executor.update_parameters(
+            name="inception-nas",
+            timeout_min=options.minutes,
+            cpus_per_task=options.cpus,
+            mem_gb=options.memory_gb,
+            stderr_to_stdout=True,
+            slurm_partition=options.partition,
+            slurm_account=options.account,
+            slurm_gres="gpu:1" if options.gpus else None,
+            # The pool replaces a lost worker itself; a requeued one would come on top.
+            slurm_additional_parameters={"no-requeue": True} | options.sbatch,
+        )
+        try:
+            job = executor.submit(serve, str(mailbox))
+        except FailedJobError as error:
+            reason = " ".join(str(error).split())
+            raise UserError(
+                f"Slurm refused a worker: {reason}; see the launcher.* options"
+            ) from None
+        self._queued.add(job.job_id)
+        return SlurmJob(job, self)
+
+    def stop(self, processes: list["SlurmJob"]) -> None:
+        if self._settings.cluster == "local":
+            for process in processes:
+                process.job.cancel(check=False)
+        elif processes:
+            subprocess.run(["scancel", "--quiet", *(p.job.job_id for p in processes)], check=False)
+
+    def holds(self, job: "Job[None]") -> bool:
+        """Submitit would ask sacct, which many clusters lack, and at times only after minutes."""
+        if self._settings.cluster == "local":
+            return not job.done()
+        if time.monotonic() - self._asked > _QUEUE_SECONDS:
+            command = ["squeue", "--noheader", "--all", "--format=%i", "--user", getpass.getuser()]
+            answer = subprocess.run(command, capture_output=True, text=True, check=False)
+            self._asked = time.monotonic()
+            if answer.returncode == 0:  # a controller that does not answer has ended no job
+                self._queued = set(answer.stdout.split())
+        return job.job_id in self._queued
+
+
+class SlurmJob:
+    def __init__(self, job: "Job[None]", launcher: SlurmLauncher) -> None:
+        self.job, self._launcher = job, launcher
+
+    def is_alive(self) -> bool:
+        return self._launcher.holds(self.job)
+
+    def last_words(self) -> str:
+        lines = (self.job.stdout() or "").strip().splitlines()
+        return ": ".join([f"Slurm job {self.job.job_id}", *lines[-1:]])

@@ -1,0 +1,101 @@
+"""A worker: trains whatever its mailbox orders, until its coordinator is gone."""
+
+import itertools
+import os
+import re
+import signal
+import sys
+import threading
+import time
+import traceback
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from nas.training.job import Job, Outcome
+from nas.workers.mailbox import Mailbox, Message, Silence
+
+LEASE_SECONDS = 120
+"""A worker on another machine ends when its coordinator has been silent this long."""
+_PULSE_SECONDS = 1
+
+
+def serve(folder: str) -> None:
+    mailbox = Mailbox(Path(folder))
+    threading.Thread(target=_end_with_lease, args=(mailbox,), daemon=True).start()
+
+    def stop(*_: Any) -> None:
+        mailbox.post("status", state="stopped")
+        os._exit(0)
+
+    # Slurm announces pre-emption by the first, and submitit a time limit by the second.
+    for name in ("SIGTERM", "SIGUSR2"):
+        signal.signal(getattr(signal, name, signal.SIGTERM), stop)
+    mailbox.post("status", state="starting")
+    try:
+        _work(mailbox, mailbox.read("setup"))
+    except Exception as error:
+        # The process ends, because an error can leave a GPU unusable for it.
+        reason = f"{type(error).__name__}: {error}".strip().splitlines()[0]
+        state = "error"
+        if re.search("memory|alloc", reason, re.IGNORECASE):
+            state, reason = "memory", f"out of memory ({reason[:200]})"
+        elif isinstance(error, OSError):
+            state, reason = "disk", str(error)
+        mailbox.post("status", state=state, reason=reason, trace=traceback.format_exc())
+
+
+def _work(mailbox: Mailbox, setup: Message) -> None:
+    import torch
+
+    from nas.data.dataset import Dataset
+    from nas.training.devices import describe
+    from nas.training.store import Store
+    from nas.training.trainer import Trainer
+    from nas.workers.process import dedicate_process
+
+    dedicate_process()
+    torch.set_num_threads(setup["threads"])
+    trainer = Trainer(
+        Dataset.open(Path(setup["data"])),
+        torch.device(setup["device"]),
+        Store(Path(setup["run"])),
+        setup["checkpoint_seconds"],
+    )
+    beats, last_beat = itertools.count(), time.monotonic()
+
+    def pulse(_: float) -> None:
+        nonlocal last_beat
+        if time.monotonic() - last_beat > _PULSE_SECONDS:
+            mailbox.post("status", state="working", beat=next(beats))
+            last_beat = time.monotonic()
+
+    mailbox.post("status", state="ready", hardware=describe(torch.device(setup["device"])))
+    for number in itertools.count(1):
+        while (order := mailbox.read("order")).get("number") != number:
+            time.sleep(setup["poll_seconds"])
+        job = Job.from_dict(order["job"])
+        outcome: Outcome | None
+        if order["time_only"]:
+            outcome = Outcome(seconds=job.images / trainer.images_per_second(job))
+        else:
+            outcome = trainer.run(job, pulse)
+        assert outcome is not None
+        mailbox.post("status", state="ready", number=number, outcome=asdict(outcome))
+
+
+def _end_with_lease(mailbox: Mailbox) -> None:
+    coordinator, silence = Mailbox(mailbox.folder.parent), Silence()
+    while mailbox.folder.exists() and silence.seconds(coordinator.read("lease")) < LEASE_SECONDS:
+        time.sleep(1)
+    os._exit(1)
+
+
+def _end_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)  # returns when the parent's end of the pipe closes
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    serve(sys.argv[1])

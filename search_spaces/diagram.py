@@ -1,0 +1,133 @@
+"""SVG drawings of a network's modules, with the data flowing downward."""
+
+from collections.abc import Iterator, Sequence
+from html import escape
+from typing import NamedTuple
+
+from search_spaces.architecture import Architecture, Chain, Concat, Conv, Node, Pool, Residual
+from search_spaces.budget import format_amount
+from search_spaces.cost import Block, Shape, parts
+
+_WIDTH, _HEIGHT, _GAP, _MARGIN, _TITLE = 104, 26, 14, 10, 44
+_NARROWEST = 210  # the title's room
+_FILLS = {
+    "point": "#dbeafe",
+    "square": "#fde3b8",
+    "line": "#f9d4e4",
+    "pool": "#d3f0de",
+    "join": "#e5e7eb",
+}
+
+
+class Diagram(NamedTuple):
+    name: str
+    svg: str
+
+
+class _Drawing(NamedTuple):
+    """Entered at (0, 0) and left at (0, height)."""
+
+    width: float
+    height: float
+    marks: str
+
+    def at(self, x: float, y: float) -> str:
+        return f'<g transform="translate({x:g} {y:g})">{self.marks}</g>'
+
+
+def diagrams(architecture: Architecture) -> Iterator[Diagram]:
+    """The stem, each reduction, and each distinct module of each stage."""
+    for name, blocks in parts(architecture).items():
+        if not name.startswith("stage"):
+            yield Diagram(name, _sheet(name, blocks))
+            continue
+        places: dict[Node, list[int]] = {}
+        for number, block in enumerate(blocks, start=1):
+            places.setdefault(block.node, []).append(number)
+        for first, *others in places.values():
+            span = f"modules {first} to {others[-1]}" if others else f"module {first}"
+            if others and others[-1] - first != len(others):
+                span = "modules " + ", ".join(map(str, [first, *others]))
+            title = f"{name}, {span}" if len(blocks) > 1 else name
+            yield Diagram(f"{name}_{first}", _sheet(title, [blocks[(others or [first])[-1] - 1]]))
+
+
+def _sheet(title: str, blocks: Sequence[Block]) -> str:
+    chain = _chain(tuple(block.node for block in blocks))
+    body = _stack([_label(blocks[0].input), chain, _label(blocks[-1].output)])
+    width, height = max(body.width, _NARROWEST) + 2 * _MARGIN, body.height + _TITLE + _MARGIN
+    flops = format_amount(sum(block.flops for block in blocks))
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:g}" height="{height:g}" '
+        f'viewBox="0 0 {width:g} {height:g}" font-family="sans-serif" font-size="12" '
+        f'text-anchor="middle" fill="#111827" role="img"><title>{escape(title)}</title>'
+        f'<rect width="100%" height="100%" rx="6" fill="#fff"/>'
+        f'<text x="50%" y="20" font-size="14" font-weight="bold">{escape(title)}</text>'
+        f'<text x="50%" y="36" font-size="11" fill="#59626f">{flops} FLOPs (multiply-adds)</text>'
+        f"{body.at(width / 2, _TITLE)}</svg>"
+    )
+
+
+def _chain(chain: Chain) -> _Drawing:
+    return _stack([_node(node) for node in chain])
+
+
+def _node(node: Node) -> _Drawing:
+    match node:
+        case Conv(channels, (rows, columns)):
+            kind = "line" if rows != columns else "point" if rows == 1 else "square"
+            remarks = _stride(node) + ("" if node.relu else ", linear")
+            return _box(f"{rows}x{columns}{remarks}: {channels}", kind)
+        case Pool(kind, side):
+            return _box(f"{'max' if kind == 'max' else 'avg'} {side}x{side}{_stride(node)}", "pool")
+        case Concat():
+            return _side_by_side([_chain(branch) for branch in node.branches])
+        case Residual():
+            body = _stack([_chain(node.body), _box(f"times {node.scale:g}", "join")])
+            whole = _stack([body, _box("add, ReLU" if node.relu else "add", "join")])
+            left, level = -body.width / 2 - _GAP, whole.height - _HEIGHT / 2
+            skip = _wire(f"M0 {-_GAP / 2:g}H{left:g}V{level:g}H{-_WIDTH / 2:g}")
+            marks = _wire(f"M0 0V{_GAP}") + _Drawing(0, 0, skip + whole.marks).at(0, _GAP)
+            return _Drawing(body.width + 2 * _GAP, whole.height + _GAP, marks)
+
+
+def _stride(node: Conv | Pool) -> str:
+    return f" /{node.stride}" if node.stride > 1 else ""
+
+
+def _stack(drawings: Sequence[_Drawing]) -> _Drawing:
+    marks, y = [], 0.0
+    for index, drawing in enumerate(drawings):
+        if index:
+            marks.append(_wire(f"M0 {y:g}v{_GAP}"))
+            y += _GAP
+        marks.append(drawing.at(0, y) if y else drawing.marks)
+        y += drawing.height
+    return _Drawing(max((drawing.width for drawing in drawings), default=0), y, "".join(marks))
+
+
+def _side_by_side(branches: Sequence[_Drawing]) -> _Drawing:
+    width = sum(branch.width for branch in branches) + _MARGIN * (len(branches) - 1)
+    bottom = max(branch.height for branch in branches) + 2 * _GAP
+    marks, left = [], -width / 2
+    for branch in branches:
+        x = left + branch.width / 2
+        marks += [_wire(f"M0 0H{x:g}v{_GAP}m0 {branch.height:g}V{bottom:g}"), branch.at(x, _GAP)]
+        left += branch.width + _MARGIN
+    marks.append(_box("concatenate", "join", width).at(0, bottom))
+    return _Drawing(width, bottom + _HEIGHT, "".join(marks))
+
+
+def _box(text: str, kind: str, width: float = _WIDTH) -> _Drawing:
+    frame = f'x="{-width / 2:g}" width="{width:g}" height="{_HEIGHT}" rx="4"'
+    marks = f'<rect {frame} fill="{_FILLS[kind]}" stroke="#6b7280"/><text y="17">{text}</text>'
+    return _Drawing(width, _HEIGHT, marks)
+
+
+def _label(shape: Shape) -> _Drawing:
+    text = f"{shape.height}x{shape.width}, {shape.channels} channel{'s' * (shape.channels > 1)}"
+    return _Drawing(_WIDTH, 18, f'<text y="13">{text}</text>')
+
+
+def _wire(path: str) -> str:
+    return f'<path d="{path}" fill="none" stroke="#6b7280"/>'

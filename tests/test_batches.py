@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+import torch
+from helpers import noise
+from hypothesis import given, settings, strategies
+from PIL import Image
+
+from nas.data import batches
+from nas.data.augmentation import Augmentation
+from nas.data.batches import Feed
+from nas.data.transforms import DRAWS, augment
+
+EVERYTHING = Augmentation(flip=True, shift=0.2, crop=0.5)
+
+
+def take(feed, steps):
+    taken = []
+    for step in steps:
+        feed.load(step)
+        taken.append(feed.batch(torch.tensor([step])))
+    return [torch.cat(part) for part in zip(*taken, strict=True)]
+
+
+@pytest.mark.parametrize("count", [3, 10, 33])
+def test_each_epoch_shows_each_image_of_the_split_once_with_its_label(count):
+    split = noise(8, 3, count=count)
+    own = {split.pixels[row].numpy().tobytes(): index for index, row in enumerate(split.rows)}
+    images, labels = take(Feed(split, Augmentation(), 16, seed=0), range(70))
+    seen = np.array(
+        [own[image.movedim(0, -1).round().byte().numpy().tobytes()] for image in images]
+    )
+    assert (seen % 2 == labels.numpy()).all()
+    epochs = seen[: len(seen) // count * count].reshape(-1, count)
+    assert (np.sort(epochs) == np.arange(count)).all()
+    assert len({tuple(epoch) for epoch in epochs}) > 1
+
+
+@settings(max_examples=10)
+@given(strategies.integers(1, 5), strategies.integers(0, 9))
+def test_streaming_gives_the_same_batches_from_any_step(steps_per_load, first):
+    expected = take(Feed(noise(8, 3), EVERYTHING, 4, seed=1), range(first, 14))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(batches, "_MOST_STEPS_PER_LOAD", steps_per_load)
+        found = take(Feed(noise(8, 3, streams=True), EVERYTHING, 4, seed=1), range(first, 14))
+    torch.testing.assert_close(found, expected)
+
+
+def test_processes_share_out_each_batch():
+    whole, _ = take(Feed(noise(8, 1), EVERYTHING, 8, seed=0), range(3))
+    for rank in range(2):
+        own, _ = take(Feed(noise(8, 1), EVERYTHING, 8, 0, slice(rank, None, 2)), range(3))
+        torch.testing.assert_close(own, whole[rank::2])
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_mirroring_and_shifting_equal_numpys(channels):
+    pixels, luck = noise(12, channels, count=50).pixels, torch.rand(100, DRAWS)
+    found = augment(pixels.clone(), luck, Augmentation(flip=True, shift=0.25))
+    offsets = (luck[:, :2] * 7).long().tolist()
+    for index, (down, right) in enumerate(offsets):
+        image = pixels[index].numpy()[:, :: -1 if index < 50 else 1]
+        padded = np.pad(image, ((3, 3), (3, 3), (0, 0)), "edge")
+        assert (found[index].numpy() == padded[down : down + 12, right : right + 12]).all()
+
+
+@pytest.mark.parametrize(
+    ("luck", "box"), [((0, 0.5, 0, 1), (0, 8, 8, 16)), ((0, 0.5, 0.5, 0.5), (4, 4, 12, 12))]
+)
+def test_a_crop_equals_pillows(luck, box):
+    pixels = noise(16, 3).pixels[:1]
+    found = augment(pixels, torch.tensor([[0, 0, *luck]]), Augmentation(crop=0.25))[0]
+    expected = Image.fromarray(pixels[0].numpy()).resize((16, 16), Image.Resampling.BILINEAR, box)
+    assert np.abs(found.numpy() - np.array(expected)).max() <= 1
