@@ -59,7 +59,7 @@ label_smoothing:
 batch_norm:
   claim: Batch normalization helps
   # Each variant trains at the best of these multiples of the learning rate, on validation data.
-  rates: [0.1, 0.3, 1]
+  rates: [0.3, 1, 3]
   variants:
     no normalization: {recipe.batch_norm: false}
     batch normalization: {recipe.batch_norm: true}

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal, InvalidOperation
 
 from search_spaces.architecture import Architecture
 from search_spaces.cost import Cost, cost
+from search_spaces.rewriting import reconnected
 
 # Overall widths, relative to the published network, between which a fit is sought.
 NARROWEST = 1 / 512
@@ -37,6 +38,35 @@ def fit_width(
 
     `also` is a further limit that a wider network cannot meet more easily.
     """
+    found = _widest(at_width, budget, also)
+    return None if found is None else found[0]
+
+
+def fill_budget(at_width: Callable[[float], Architecture], budget: Budget) -> Architecture | None:
+    """As `fit_width`, with as many blocks as fit, from the last back, one step wider.
+
+    In a narrow network, dozens of layers round up at the same width, which can leave a fifth of
+    the budget unused. Networks that are compared at matched cost must come closer.
+    """
+    if (found := _widest(at_width, budget, lambda _: True)) is None:
+        return None
+    best, too_wide = found[0], at_width(found[1])
+    for index in reversed(range(len(best.stages))):
+        for place, block in reversed(list(enumerate(too_wide.stages[index].blocks))):
+            stage = best.stages[index]
+            stage = replace(
+                stage, blocks=(*stage.blocks[:place], block, *stage.blocks[place + 1 :])
+            )
+            stages = (*best.stages[:index], stage, *best.stages[index + 1 :])
+            if budget.allows(cost(wider := reconnected(replace(best, stages=stages)))):
+                best = wider
+    return best
+
+
+def _widest(
+    at_width: Callable[[float], Architecture], budget: Budget, also: Callable[[Architecture], bool]
+) -> tuple[Architecture, float] | None:
+    """The widest network within the limits, and a width just beyond them."""
     low, high = NARROWEST, WIDEST
     best = at_width(low)
     if not (budget.allows(cost(best)) and also(best)):
@@ -49,7 +79,7 @@ def fit_width(
             low, best = middle, architecture
         else:
             high = middle
-    return best
+    return best, high
 
 
 def parse_amount(value: object) -> int:

@@ -60,14 +60,19 @@ def without_norm(architecture: Architecture) -> Architecture:
 
 def at_width(architecture: Architecture, width: float) -> Architecture:
     """Any tree, made wider or narrower as a whole."""
+    stages = (replace(s, blocks=widened(s.blocks, width)) for s in architecture.stages)
+    return reconnected(replace(architecture, stages=tuple(stages)))
 
-    def widen(node: Node, shape: Shape) -> Node:
-        if isinstance(node, Residual) and isinstance(projection := node.body[-1], Conv):
-            body = (*node.body[:-1], replace(projection, channels=shape.channels))
-            return replace(node, body=body)
-        return widened([node], width)[0] if isinstance(node, Conv) else node
 
-    return _rewritten(architecture, widen)
+def reconnected(architecture: Architecture) -> Architecture:
+    """Each residual body ending on its input's width again, after widths have changed."""
+
+    def project(node: Node, shape: Shape) -> Node:
+        if isinstance(node, Residual) and isinstance(last := node.body[-1], Conv):
+            return replace(node, body=(*node.body[:-1], replace(last, channels=shape.channels)))
+        return node
+
+    return _rewritten(architecture, project)
 
 
 def trim(architecture: Architecture) -> Architecture:

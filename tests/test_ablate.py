@@ -40,7 +40,7 @@ def test_every_claim_is_tested_at_matched_flops_on_fresh_seeds(ablate, family):
                 assert "same training" in row["withheld"]
             else:
                 assert row["interval"][0] < row["difference"] < row["interval"][1]
-            assert 0.8 * 30e6 < row["flops"] <= 30e6
+            assert 0.97 * 30e6 < row["flops"] <= 30e6
             assert row["seeds"] == control["seeds"] == [1, 2, 3]
     assert len({job.key for job in workers.jobs}) == len(workers.jobs)
 

@@ -1,6 +1,5 @@
 import subprocess
 import sys
-from functools import partial
 
 import pytest
 import timm
@@ -9,8 +8,6 @@ import torchvision
 from helpers import FAMILIES, architectures, randomize_norms
 from hypothesis import given, settings
 from pytorchcv.model_provider import get_model
-from timm.layers import ConvNormAct
-from timm.models.inception_v3 import InceptionAux
 from torch.utils.flop_counter import FlopCounterMode
 
 import nas
@@ -88,7 +85,7 @@ def test_the_auxiliary_head_is_timms():
     assert architecture.blocks[index + 1] == architecture.stages[-2].blocks[0]
     assert cost(architecture).params + cost(head).params == 27_161_264
     oracle, ours = (
-        InceptionAux(768, 1000, partial(ConvNormAct, norm_kwargs={"eps": 1e-3})),
+        timm.create_model("inception_v3", aux_logits=True).AuxLogits,
         nas.build(head),
     )
     ours.load_state_dict(dict(zip(ours.state_dict(), oracle.state_dict().values(), strict=True)))

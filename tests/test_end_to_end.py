@@ -97,7 +97,9 @@ def test_the_export_command_completes_the_best_network_within_a_budget(smoke):
     name = f"trial_{cheapest['number']}" if len(results["front"]) > 1 else "best"
     printed = command("export", f"run={run}", f"budget.flops={cheapest['flops']}").stdout
     assert printed.startswith(str(run / "export" / name))
-    assert {"config.json", "model.onnx", "model.pt2", "README.md"} < {path.name for path in (run / "export" / name).iterdir()}
+    assert {"config.json", "model.onnx", "model.pt2", "README.md"} < {
+        path.name for path in (run / "export" / name).iterdir()
+    }
     assert (
         "no network of the front"
         in command("export", f"run={run}", "budget.flops=1k", status=2).stderr

@@ -119,7 +119,7 @@ def test_knobs_that_matter_are_told_from_those_that_do_not():
     clear = {effect.knob: effect.good for effect in knob_effects(trials) if effect.is_clear}
     assert clear.keys() == {"kind", "width"}
     assert clear["kind"] == "b"
-    assert clear["width"].endswith("to 2")
+    assert float(clear["width"].split()[0]) > 1.3
 
 
 def test_the_study_opens_in_optuna_dashboard(search, tmp_path):

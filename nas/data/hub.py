@@ -127,7 +127,7 @@ def _library() -> Any:
     try:
         import datasets
     except ImportError:
-        raise UserError("Hugging Face data needs: pip install 'inception-nas[hub]'") from None
+        raise UserError('Hugging Face data needs the hub extra: pip install ".[hub]"') from None
     return datasets
 
 

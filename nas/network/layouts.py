@@ -82,7 +82,7 @@ class BatchInner(Layout):
             planes = functional.conv2d(planes, line, padding=(above + beside, 0))
             return planes.movedim(1, -1).reshape(*cells.shape[:-1], -1).movedim(-1, 1)
 
-        if rows > height:
+        if rows + stride - 1 > height:
             # Left to pad this dimension itself, oneDNN returns garbage for the kernel's gradient.
             x = functional.pad(cells, (0, 0, 0, 0, 0, 0, above, above)).movedim(-1, 1)
             above = 0

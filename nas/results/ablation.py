@@ -15,7 +15,7 @@ from nas.results.verdicts import Entrant, Row, scores, verdict
 from search_spaces.budget import format_amount
 
 _COLOURS = {"better": "#009e73", "worse": "#d55e00", "unclear": "#777777"}
-_LINEAR_POINTS = 3  # beyond which the plot's axis is compressed
+_LINEAR_POINTS = 5  # beyond which the plot's axis is compressed
 
 
 def ablation_rows(entrants: Sequence[Entrant], labels: NDArray[np.int64]) -> list[Row]:
@@ -71,7 +71,7 @@ def plot_ablation(path: Path, results: Results) -> None:
         axes.axvline(0, color="black", linewidth=0.8)
         axes.set_xscale("symlog", linthresh=_LINEAR_POINTS, linscale=1.5)
         low, high = axes.get_xlim()
-        ticks = [sign * tick for sign in (-1, 1) for tick in (0, 1, 2, 3, 5, 10, 20, 50)]
+        ticks = [sign * tick for sign in (-1, 1) for tick in (0, 1, 2, 3, 4, 5, 10, 20, 50)]
         ticks = sorted({tick for tick in ticks if low <= tick <= high})
         axes.set_xticks(ticks, [f"{tick:+}" if tick else "0" for tick in ticks])
         axes.set_yticks(range(len(rows)), [label for label, _ in rows], fontsize=9)

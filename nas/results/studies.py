@@ -46,8 +46,11 @@ class StoredStudy:
 def check_storage(url: str | None) -> None:
     """Refuse a database that cannot be used, before any images are read."""
     if url is not None:
-        with _database(url):
-            pass
+        try:
+            with _database(url):
+                pass
+        except OSError as error:
+            raise UserError(str(error)) from None
 
 
 @contextmanager

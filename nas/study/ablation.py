@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from nas.config.claims import Claim, Variant
 from nas.config.settings import AblateSettings
@@ -17,6 +18,7 @@ from nas.study.setup import Setup, set_up
 from nas.study.trainings import Trainings
 from nas.training.job import Job
 from nas.training.store import Store
+from search_spaces.budget import fill_budget
 
 
 def ablate(settings: AblateSettings, claims: Sequence[Claim]) -> None:
@@ -71,7 +73,7 @@ def _jobs(setup: Setup[AblateSettings], claim: Claim, variant: Variant) -> list[
     """The variant at each of the claim's learning rates; none if it does not fit the budget."""
     recipe = replace(setup.settings.recipe, **variant.recipe)
     own = replace(setup, settings=replace(setup.settings, recipe=recipe))
-    architecture = variant.network.fit({}, own.task, own.budget)
+    architecture = fill_budget(partial(variant.network.architecture, {}, own.task), own.budget)
     return [own.job(architecture).at_rate(rate) for rate in claim.rates] if architecture else []
 
 

@@ -80,6 +80,8 @@ class Candidates:
                 point |= {k: v for k, v in extreme.items() if generator.random() < 1.2 * urgency}
                 if at_most is not None and attempt % 2:
                     point[TARGET] = max(at_most * generator.uniform(0.6, 1), self.cost_range[0])
+                if at_most is None and self._budget.params:
+                    point[TARGET] = self._reached(point)
             point = self._mended(point | dict(given or {}), generator, given or {})
             if self.realize(point) is not None:
                 return point
@@ -113,6 +115,12 @@ class Candidates:
                 f"the limits; {' or '.join(advice)} ({reach})"
             )
         return point
+
+    def _reached(self, point: Point) -> float:
+        """The target, lowered to what the limit on parameters lets this shape cost."""
+        budget = Budget(round(float(point[TARGET])), self._budget.params)
+        architecture = self._space.fit(point, self._task, budget)
+        return max(cost(architecture).flops if architecture else 0.0, self.cost_range[0])
 
     def _mended(
         self, point: dict[str, Value], generator: random.Random, given: Point

@@ -10,7 +10,7 @@ import numpy as np
 
 from nas.config.architectures import named_budget
 from nas.config.settings import Settings, StudySettings
-from nas.config.stored import Config, as_chosen_before, read_config, to_config
+from nas.config.stored import Config, as_chosen_before, read_config, refuse_changes, to_config
 from nas.data.augmentation import Augmentation
 from nas.data.dataset import Dataset
 from nas.data.sources import load_dataset
@@ -120,6 +120,11 @@ def set_up(settings: S, name: str, *, with_budget: bool = True) -> Setup[S]:
     settings = replace(settings, run=str(Path(settings.run).expanduser()))
     if stored := read_config(Path(settings.run), settings):
         settings = as_chosen_before(settings, stored)
+        if isinstance(flops := settings.budget.flops, int):
+            # Refused now, because other checks would take the values that followed from it.
+            refuse_changes(
+                Path(settings.run), stored, stored | {"budget": stored["budget"] | {"flops": flops}}
+            )
 
     device = _device(settings)
     dataset, notes = load_dataset(settings.data, _defaults(device).largest_size)

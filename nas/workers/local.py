@@ -26,9 +26,9 @@ class LocalLauncher:
         self.threads = max(1, cpu_cores() // len(devices))
 
     def start(self, mailbox: Path) -> LocalProcess:
-        # A session of its own keeps Ctrl-C for the coordinator to handle.
+        # A group of its own keeps Ctrl-C for the coordinator to handle.
         command = [sys.executable, "-m", "nas.workers.worker", str(mailbox)]
-        return LocalProcess(command, stdin=subprocess.PIPE, start_new_session=True)
+        return LocalProcess(command, stdin=subprocess.PIPE, process_group=0)
 
     def stop(self, processes: list[LocalProcess]) -> None:
         for process in processes:
