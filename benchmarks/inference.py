@@ -28,9 +28,9 @@ import nas
 from nas.exports.onnx_graph import runner, to_onnx
 from nas.network.inference import for_inference
 from search_spaces import Architecture, cost, reference
-from search_spaces.assembly import trim
 from search_spaces.budget import format_amount
 from search_spaces.cost import input_shape
+from search_spaces.rewriting import trim
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
 SECONDS_A_TURN = 0.02

@@ -93,7 +93,7 @@ def main() -> None:
         ):
             workers, recorder = (
                 VirtualWorkers(len(plan.devices)),
-                Recorder(plan.run, config, plan.dataset),
+                Recorder(plan.run, config, plan.dataset, plan.notes),
             )
             progress = Progress(1, plan.dataset, workers.count, plan.budget.flops)
             progress.show = lambda: None

@@ -37,6 +37,8 @@ search:
 compare:
   seeds: 3
   budgets: auto
+  # Whether baselines use up the budget, block by block, where one width for all leaves a gap.
+  fill: auto
 
 recipe:
   images: auto

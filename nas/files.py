@@ -64,7 +64,7 @@ def staged_folder(path: Path) -> Iterator[Path]:
 
 def remove_partials(folder: Path) -> None:
     """Clear up after a process that was killed while writing."""
-    for path in [*folder.glob(f"{_PARTIAL}*"), *folder.glob(f"*/{_PARTIAL}*")]:
+    for path in [p for depth in range(3) for p in folder.glob(f"{'*/' * depth}{_PARTIAL}*")]:
         if path.is_dir():
             shutil.rmtree(path, ignore_errors=True)
         else:

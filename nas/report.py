@@ -22,11 +22,10 @@ runs or after the folder has moved.
 def main(settings: "ReportSettings") -> None:
     from nas.results.reading import read_results, run_path
     from nas.results.views import write_views
-    from nas.tracking.publish import check, upload
+    from nas.tracking.publish import upload
 
     run = run_path(settings.run)
     results = read_results(run)
-    check(settings.wandb)
     write_views(run, results)
     print(f"Report: {run / 'report.html'}", flush=True)
     if settings.wandb.project:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from search_spaces.architecture import Architecture, Chain, Concat, Head, Node, Pool, Stage
-from search_spaces.budget import Budget, fit_width
+from search_spaces.budget import Budget, fill_budget, fit_width
 from search_spaces.cost import Shape, measure
 from search_spaces.families import FAMILIES
 from search_spaces.families.blueprint import Family, Modules, Reduction, Stem
@@ -75,10 +75,17 @@ def assemble(knobs: Knobs, task: Task, width: float = 1.0) -> Architecture:
 
 
 def fit_knobs(
-    knobs: Knobs, task: Task, budget: Budget, also: Callable[[Architecture], bool] = lambda _: True
+    knobs: Knobs,
+    task: Task,
+    budget: Budget,
+    also: Callable[[Architecture], bool] = lambda _: True,
+    *,
+    fill: bool = False,
 ) -> Architecture | None:
     """The trimmed network at the largest width within the budget."""
-    return fit_width(lambda width: trim(assemble(knobs, task, width)), budget, also)
+    return (fill_budget if fill else fit_width)(
+        lambda width: trim(assemble(knobs, task, width)), budget, also
+    )
 
 
 def _restride(layers: Chain, stride: int) -> Iterable[Node]:

@@ -42,13 +42,17 @@ def fit_width(
     return None if found is None else found[0]
 
 
-def fill_budget(at_width: Callable[[float], Architecture], budget: Budget) -> Architecture | None:
+def fill_budget(
+    at_width: Callable[[float], Architecture],
+    budget: Budget,
+    also: Callable[[Architecture], bool] = lambda _: True,
+) -> Architecture | None:
     """As `fit_width`, with as many blocks as fit, from the last back, one step wider.
 
     In a narrow network, dozens of layers round up at the same width, which can leave a fifth of
     the budget unused. Networks that are compared at matched cost must come closer.
     """
-    if (found := _widest(at_width, budget, lambda _: True)) is None:
+    if (found := _widest(at_width, budget, also)) is None:
         return None
     best, too_wide = found[0], at_width(found[1])
     for index in reversed(range(len(best.stages))):
@@ -58,7 +62,8 @@ def fill_budget(at_width: Callable[[float], Architecture], budget: Budget) -> Ar
                 stage, blocks=(*stage.blocks[:place], block, *stage.blocks[place + 1 :])
             )
             stages = (*best.stages[:index], stage, *best.stages[index + 1 :])
-            if budget.allows(cost(wider := reconnected(replace(best, stages=stages)))):
+            wider = reconnected(replace(best, stages=stages))
+            if budget.allows(cost(wider)) and also(wider):
                 best = wider
     return best
 

@@ -1,12 +1,13 @@
 import csv
-import os
 import pickle
 import shutil
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import settings_for
 from hypothesis import given, settings, strategies
 from PIL import Image
 from test_data import load, pixels_of, random_images
@@ -14,8 +15,8 @@ from test_data import load, pixels_of, random_images
 from nas.data import archives, cache, decoding, sources
 from nas.data.dataset import SPLITS, Dataset
 from nas.errors import UserError
-
-os.environ["HF_HUB_OFFLINE"] = "1"
+from nas.exports.folder import Classifier
+from search_spaces import reference
 
 
 @pytest.fixture
@@ -104,6 +105,7 @@ def test_a_messy_copy_equals_the_clean_one(tmp_path_factory, clean, random, seed
         ("path,kind\nred/000.png,a", "data.label_column"),
         ("path,label,split\nred/000.png,a,dev", "line 2: the split must be"),
         ("path,label\nred/000.png,a\nred/000.png,b", "line 3 lists 'red/000.png' again"),
+        ("path,label\nred/000.png,a\nred/001.png,#N/A", "line 3: is '#N/A' a class, or a missing"),
         ("path,label\nred/000.png,a\nlost.png,b", "missing.*lost.png"),
         ("path,label,split\nred/000.png,a,train\nred/001.png,b,Test", "train lacks: 'b'"),
     ],
@@ -126,8 +128,12 @@ def test_arrays_in_any_layout_equal_the_folder(tmp_path, clean):
         fingerprint(tmp_path / "c.npz")
 
 
-def test_hugging_face_data_equals_the_folder(tmp_path, clean):
+def test_hugging_face_data_equals_the_folder(tmp_path, clean, monkeypatch):
     import datasets
+
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
 
     images = [{"bytes": p.read_bytes(), "path": p.name} for p in sorted(clean[0].glob("*/*"))]
     label = datasets.ClassLabel(names=["blue", "green", "red"])
@@ -189,3 +195,89 @@ def test_workers_decode_the_same_pixels(root, clean, monkeypatch):
     dataset, _ = load(f"data.path={root}")
     assert dataset.fingerprint == clean[1]
     assert sum(len(pixels_of(dataset, name)) for name in SPLITS) == 60
+
+
+def test_a_group_column_keeps_patients_apart_even_across_given_splits(root, tmp_path):
+    rows = [("path", "label", "split", "group")]
+    for path in sorted(root.glob("*/*")):
+        number = int(path.stem)
+        split = "test" if number > 16 else "train"  # patient 8 has images 16 and 17
+        rows.append((path.relative_to(root), path.parent.name, split, number // 2))
+    with (root / "a.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    dataset, notes = load(f"data.path={root / 'a.csv'}")
+    used = [row for row in table(dataset, tmp_path) if row["split"]]
+    assert len({(int(row["name"][-7:-4]) // 2, row["split"]) for row in used}) == 10
+    assert len(set(dataset.test_groups())) == 2
+    assert "3 images removed, each of a group that is in another split" in notes
+
+
+def test_lookalike_classes_and_disputed_images_get_a_note(tmp_path, write_classes):
+    root = write_classes(tmp_path / "images", ("cat", "Cat ", "dog"))
+    shutil.copy(root / "cat/000.png", root / "dog/twin.png")
+    notes = "\n".join(load(f"data.path={root}")[1])
+    assert "spelled almost alike: 'Cat ', 'cat'" in notes
+    assert "2 images identical to one of another class: 'cat/000.png', 'dog/twin.png'" in notes
+
+
+def test_the_limits_on_disk_space_and_pixels_are_named(root, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(cache, "_SPARE_BYTES", 10**18)
+        with pytest.raises(UserError, match=r"decoding 60 images .* is free; .*data.cache=DIR"):
+            fingerprint(root)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
+    Image.new("RGB", (50, 50)).save(root / "red/huge.png")
+    with pytest.raises(UserError, match=r"red/huge.png \(over 2,000 pixels"):
+        fingerprint(root)
+
+
+def test_runs_that_start_together_share_one_copy(root, clean):
+    with ThreadPoolExecutor(3) as threads:
+        data = settings_for(f"data.path={root}").data
+        found = set(threads.map(lambda _: sources.load_dataset(data, 64)[0].folder, range(3)))
+    assert Dataset.open(*found).fingerprint == clean[1]
+
+
+@pytest.mark.parametrize("names", [("train", "test1"), ("seg_train", "seg_test", "seg_pred")])
+def test_split_folders_never_become_classes(tmp_path, write_classes, names):
+    with pytest.raises(UserError, match="look like splits, not classes"):
+        fingerprint(write_classes(tmp_path, names))
+
+
+def test_oversampling_by_copies_changes_nothing(root, clean):
+    for path in list(root.glob("red/*")):
+        for copy in range(4):
+            shutil.copy(path, path.with_stem(f"{path.stem}_copy{copy}"))
+    dataset, notes = load(f"data.path={root}")
+    assert dataset.fingerprint == clean[1]
+    assert notes[0].startswith("80 images removed, each a copy")
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".pgm"])
+def test_a_12_bit_cameras_pictures_keep_their_levels(tmp_path, clean, suffix):
+    for path in clean[0].glob("*/*"):
+        grey = np.asarray(Image.open(path))[..., 0].astype(np.uint16)
+        for name, pixels in (("8", grey.astype(np.uint8)), ("12", grey * 16)):
+            (folder := tmp_path / name / path.parent.name).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(folder / f"{path.stem}{suffix}")
+    dataset, _ = load(f"data.path={tmp_path / '12'}")
+    assert (dataset.fingerprint, dataset.preprocessing.bits) == (fingerprint(tmp_path / "8"), 12)
+    model = Classifier(
+        reference("inception_v1", size=16, channels=1, width=0.02), [], dataset.preprocessing
+    )
+    deep, plain = (Image.open(tmp_path / name / f"red/000{suffix}") for name in ("12", "8"))
+    assert model.preprocess(deep).equal(model.preprocess(plain))
+
+
+def test_folders_inside_the_classes_can_be_the_groups(root, tmp_path):
+    for path in list(root.glob("*/*")):
+        (path.parent / path.stem[-1]).mkdir(exist_ok=True)
+        path.rename(path.parent / path.stem[-1] / path.name)
+    (root / "red/scan.jp2").write_text("?")
+    with pytest.raises(UserError, match=r"give data.group='/\(.\+\)/'"):
+        fingerprint(root)
+    dataset, notes = load(f"data.path={root}", "data.group=/(.+)/")
+    assert (
+        len({(row["name"].split("/")[1], row["split"]) for row in table(dataset, tmp_path)}) == 10
+    )
+    assert notes[0] == "other files in the class folders are not used: 'red/scan.jp2'"

@@ -17,6 +17,7 @@ from nas.data.augmentation import Augmentation
 from nas.errors import UserError
 from nas.training.job import Job, Outcome
 from nas.workers import worker
+from nas.workers.mailbox import Mailbox
 from nas.workers.pool import open_pool
 from search_spaces import reference
 
@@ -64,7 +65,7 @@ def run_jobs(tmp_path, monkeypatch):
         options = {"checkpoint_seconds": 1, "hang_seconds": hang_seconds}
         try:
             with open_pool(launcher, tmp_path, tmp_path, **options) as pool:
-                while pool.count < len(devices):
+                while pool.count < sum(device != "tpu" for device in devices):
                     pool.wait(1)
                 for name in names:
                     pool.start(replace(JOB, data=name))
@@ -146,10 +147,28 @@ def test_workers_that_cannot_start_stop_the_run_with_their_error(run_jobs):
         run_jobs(Mock(), ["a"], ["tpu"])
 
 
+def test_one_broken_device_leaves_the_others_working(run_jobs, tmp_path):
+    def behave(name, attempt, pulse):
+        while "going on with 1 workers" not in (tmp_path / "faults.log").read_text():
+            time.sleep(0.05)
+
+    (tmp_path / "faults.log").touch()
+    assert not run_jobs(behave, ["a"], ["cpu:0", "tpu"])["a"].failure
+
+
+def test_a_refused_replacement_is_asked_for_again(run_jobs, monkeypatch):
+    start, refusals = Launcher.start, iter([False, True, True, False])
+    monkeypatch.setattr("nas.workers.pool._PAUSE_AFTER_REFUSAL", 0.05)
+    monkeypatch.setattr(
+        Launcher, "start", lambda *a: throw(UserError("busy")) if next(refusals) else start(*a)
+    )
+    assert not run_jobs(lambda _, attempt, __: 1 / (attempt - 1), ["a"], ["cpu"])["a"].failure
+
+
 def test_a_distant_worker_ends_when_its_coordinator_falls_silent(tmp_path, monkeypatch):
     monkeypatch.setattr(worker, "LEASE_SECONDS", 0.5)
     monkeypatch.setattr(worker, "_work", lambda *_: time.sleep(600))
-    (tmp_path / "0").mkdir()
+    Mailbox(tmp_path / "0").post("setup")
     process = Launcher().start(tmp_path / "0")
     process.join(60)
     assert process.exitcode == 1

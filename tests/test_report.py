@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import random
+import shlex
 import shutil
 from wsgiref.util import setup_testing_defaults
 
@@ -13,7 +14,8 @@ from helpers import Pretend, command
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from playwright.sync_api import sync_playwright
 
-from nas.results.report.answer import answer
+from nas.config.architectures import Source
+from nas.results.answer import answer
 from nas.results.report.knobs import knob_effects
 
 NAMES = "<img src=x onerror=alert(1)>", "=1+1 $x$ &amp; {{ 7 * 7 }}", "<!--<script>"
@@ -56,6 +58,7 @@ def test_a_moved_run_is_reported_interactively_with_its_text_kept_as_text(
         assert f"{verdict['against']} ({100 * verdict['difference']:+.1f} [" in page.inner_text(
             ".lead"
         )
+    assert "scores are mostly luck" in page.inner_text("header")
     assert "4,096 images" in page.inner_text(".lead")
     assert page.locator("td.name").all_inner_texts() == sorted(NAMES)
     assert page.locator(".mark").count() == 14 + 3
@@ -97,12 +100,14 @@ def test_a_search_under_way_is_reported(search, tmp_path, browse, monkeypatch, s
     assert "has not come that far" in command("export", f"run={tmp_path / 'run'}", status=2).stderr
 
 
-def test_a_loss_is_the_headline(search):
+def test_a_loss_is_the_headline_and_says_how_to_get_the_winner(search, tmp_path):
     results = search(Pretend())
     results["verdicts"][-1]["verdict"] = "worse"
-    headline, details = answer(results)
+    headline, details, line = answer(results, tmp_path / "run")
     assert headline.startswith("The search lost to rescaled")
     assert "is worse than rescaled" in details
+    named = Source(shlex.split(line)[3].removeprefix("arch="), {})
+    assert named.stored.fingerprint == results["comparison"][-1]["fingerprint"]
 
 
 def test_knobs_that_matter_are_told_from_those_that_do_not():

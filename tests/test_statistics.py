@@ -81,3 +81,13 @@ def test_balanced_intervals_cover_the_true_difference():
         gap = difference(*hits, 1 / np.bincount(labels)[labels])
         covered += gap.low <= (ours - theirs).mean() <= gap.high
     assert covered / 600 >= 0.93
+
+
+def test_intervals_cover_when_a_patients_images_share_their_luck():
+    generator, groups = np.random.default_rng(0), np.arange(10).repeat(100)
+    covered = 0
+    for _ in range(600):
+        skills = generator.normal(0.7, 0.1, (2, 1, 10))[..., groups]
+        gap = difference(*(generator.random((2, 3, 1000)) < skills), groups=groups)
+        covered += gap.low <= 0 <= gap.high
+    assert covered / 600 >= 0.93

@@ -71,7 +71,7 @@ def test_entrants_are_chosen_on_validation_and_tested_on_fresh_seeds(search, tmp
         within = [t for t in results["trials"] if t["flops"] <= budget and t["state"] == "complete"]
         best = max(within, key=lambda trial: trial["val_accuracy"])
         assert rows[budget, "searched"]["fingerprint"] == best["fingerprint"]
-        assert all(0.8 * budget < rows[budget, name]["flops"] <= budget for name in rivals)
+        assert all(0.93 * budget < rows[budget, name]["flops"] <= budget for name in rivals)
 
     winner, exported = rows[8e6, "searched"], results["exports"]["best"]
     assert exported["val_accuracy"] == max(winner["val_accuracy"])
@@ -121,6 +121,28 @@ def test_a_search_where_everything_fails_says_why(search):
     with pytest.raises(UserError, match="every trial fails: the loss diverged"):
         search(workers, "workers=2")
     assert len(workers.jobs) < 8
+
+
+def test_trials_lost_to_a_broken_machine_are_tried_again_once_it_is_mended(search):
+    with pytest.raises(UserError, match="every trial fails: CUDA error"):
+        search(Pretend(fails=lambda job: True, failure="CUDA error"), "search.trials=4")
+    assert not any(trial["failure"] for trial in search(Pretend(), "search.trials=4")["trials"])
+
+
+def test_a_fault_among_working_trials_fails_its_trial_with_the_reason(search):
+    workers = Pretend(failure="out of memory")
+    workers.fails = lambda job: len(workers.jobs) == 4
+    failed = [(t["state"], t["failure"]) for t in search(workers)["trials"] if t["failure"]]
+    assert failed == [("fail", "out of memory")]
+
+
+def test_a_rescaling_lost_to_a_fault_withholds_that_verdict(search):
+    whole = search(first := Pretend())
+    lost = [job for job in first.jobs if not job.test][-1]
+    (first.store.run / "trainings" / f"{lost.key}.json").unlink()
+    results = search(Pretend(fails=lambda job: job == lost, failure="out of memory"))
+    assert [row["reason"] for row in results["withheld"]] == ["rescaled: out of memory"]
+    assert search(Pretend())["verdicts"] == whole["verdicts"]
 
 
 def test_a_fault_of_the_machine_is_not_held_against_a_seed_for_good(search):

@@ -77,6 +77,7 @@ class SeedSettings:
 @dataclass(frozen=True)
 class CompareSettings(SeedSettings):
     budgets: list[Amount] | Auto
+    fill: bool | Auto = False
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,10 @@ class StudySettings(Settings):
     launcher: LauncherSettings = field(default_factory=LauncherSettings)
     compare: SeedSettings
     space: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        if self.launcher.name == "slurm" and 3 * self.checkpoint_minutes > self.launcher.minutes:
+            raise ValueError("checkpoint_minutes must be at most a third of launcher.minutes")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """A run's `config.yaml`: what the run was started with, and what may change when it continues."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, is_dataclass, replace
@@ -93,7 +94,10 @@ def is_extended(stored: Config, config: Config) -> bool:
 
 def _essence(config: Config) -> Config:
     principles = config.get("principles", {"enforce": []})
+    # The password may move from the URL into the environment.
+    storage = re.sub(r":\*\*\*(?=@)|[?&]\w+=\*\*\*", "", config.get("storage") or "") or None
     return config | {
+        "storage": storage,
         "data": {name: config["data"][name] for name in _DATA},
         "principles": {name: principles[name] for name in ("enforce", *principles["enforce"])},
     }

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from nas.data.cache import check_space
 from nas.data.decoding import spool
-from nas.data.folders import HIDDEN, SUFFIXES, Tree, list_tree
+from nas.data.folders import HIDDEN, SUFFIXES, Tree
 from nas.data.listing import Listing
 from nas.errors import UserError
 
@@ -31,15 +31,15 @@ class _Member(NamedTuple):
     read: Callable[[], bytes]
 
 
-def list_archive(path: Path, wanted: list[str] | None, scratch: Path) -> Listing:
+def list_archive(path: Path, arrange: Callable[[Tree], Listing], scratch: Path) -> Listing:
     try:
         # Tar comes first, because a tar that ends with a zip inside it passes for a zip.
         if tarfile.is_tarfile(path):
             with tarfile.open(path) as tar:
-                return _unpack(_tar_members(tar), path, wanted, scratch)
+                return _unpack(_tar_members(tar), path, arrange, scratch)
         if zipfile.is_zipfile(path) or path.suffix.lower() == ".zip":
             with zipfile.ZipFile(path) as zipped:
-                return _unpack(_zip_members(zipped), path, wanted, scratch)
+                return _unpack(_zip_members(zipped), path, arrange, scratch)
     except (*DAMAGED, OSError) as error:
         raise UserError(f"cannot unpack {path}: {error}") from None
     raise UserError(
@@ -70,9 +70,9 @@ def _tar_members(tar: tarfile.TarFile) -> Iterable[_Member]:
 
 
 def _unpack(
-    members: Iterable[_Member], path: Path, wanted: list[str] | None, scratch: Path
+    members: Iterable[_Member], path: Path, arrange: Callable[[Tree], Listing], scratch: Path
 ) -> Listing:
-    listing = list_tree(_tree(members, path), path, wanted)
+    listing = arrange(_tree(members, path))
     check_space(scratch, sum(member.size for member in listing.pictures), f"unpacking {path}")
     # A compressed tar can only be read quickly from front to back.
     in_order = sorted(listing.pictures, key=lambda member: member.position)
@@ -103,6 +103,6 @@ def _tree(members: Iterable[_Member], path: Path) -> Tree:
         for folder in folders:
             if not isinstance(branch := branch.setdefault(folder, {}), dict):
                 raise UserError(f"{path} holds {folder!r} both as an image and as a folder")
-        if is_image:
-            branch[name] = member
+        if name:
+            branch[name] = member if is_image else None
     return tree

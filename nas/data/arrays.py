@@ -42,6 +42,9 @@ def list_built_in(name: str, downloads: Path, wanted: list[str] | None) -> Listi
 def list_npz(path: Path, wanted: list[str] | None) -> Listing:
     arrays, unused = _load(path)
     _, names = arrays.pop(("classes", "train"), ("", None))
+    for key, others in [arrays.pop(role) for role in list(arrays) if role[0] == "classes"]:
+        if names is None or not np.array_equal(names, others):
+            raise UserError(f"{path}: {key} differs from the classes of train; keep one list")
     splits = sorted({split for _, split in arrays} | {"train"})
     if any(("images", split) not in arrays for split in splits):
         raise UserError(
@@ -50,7 +53,11 @@ def list_npz(path: Path, wanted: list[str] | None) -> Listing:
         )
     scale = _scale([arrays["images", split] for split in splits])
     entries: list[Entry] = []
-    order = [] if names is None else distinct(names.astype(str).ravel().tolist())
+    order = (
+        []
+        if names is None
+        else distinct([str(n) for n in _column("classes", names.ravel(), names.size)])
+    )
     for split in splits:
         key, images = arrays["images", split]
         images = _channels_last(key, images)
@@ -58,8 +65,7 @@ def list_npz(path: Path, wanted: list[str] | None) -> Listing:
             _column(*arrays[role, split], len(images)) if (role, split) in arrays else None
             for role in ("labels", "groups")
         )
-        if labels is None or (split != "train" and set(labels) == {-1}):
-            labels = [None] * len(images)
+        labels = labels or [None] * len(images)
         pixels = images if images.dtype == np.uint8 else [_bytes(i * scale) for i in images]
         entries += _entries(split, pixels, class_names(labels, order), groups or [""] * len(images))
     notes = [f"arrays not used: {some(unused)}"] if unused else []
@@ -74,11 +80,13 @@ def distinct(names: list[str]) -> list[str]:
 
 def class_names(labels: list[Any], names: Sequence[str]) -> list[str]:
     """Each label's class, or "" for none. Whole numbers point into `names`, if there are any."""
+    # Beside 1 alone, -1 is the other of two classes.
+    is_unknown = bool(names) or not any(label == 1 for label in labels) or 0 in labels
 
     def name(label: Any) -> str:
         if isinstance(label, float) and label.is_integer():
             label = int(label)
-        if label is None or (names and label == -1):
+        if label is None or (label == -1 and is_unknown):
             return ""
         if not isinstance(label, int | str):
             raise UserError(f"a label must be one whole number or name, not {label!r:.60}")
@@ -87,6 +95,11 @@ def class_names(labels: list[Any], names: Sequence[str]) -> list[str]:
         return names[label] if names and isinstance(label, int) else str(label).strip()
 
     return list(map(name, labels))
+
+
+def group_name(group: Any) -> str:
+    """Empty for a missing value."""
+    return "" if group is None or group != group else str(group)
 
 
 def in_natural_order(entries: list[Entry]) -> list[str]:
@@ -99,7 +112,10 @@ def _entries(
     split: str, pixels: Iterable[NDArray[np.uint8]], labels: list[str], groups: list[Any]
 ) -> list[Entry]:
     rows = enumerate(zip(pixels, labels, groups, strict=True))
-    return [(f"{split}/{n}", label, split, str(group), image) for n, (image, label, group) in rows]
+    return [
+        (f"{split}/{n}", label, split, group_name(group), image)
+        for n, (image, label, group) in rows
+    ]
 
 
 def _download(name: str, split: str, root: Path) -> Any:
@@ -145,7 +161,7 @@ def _scale(arrays: list[tuple[str, NDArray[Any]]]) -> float:
     low = np.min([images.min(initial=0) for _, images in arrays])
     high = np.max([images.max(initial=0) for _, images in arrays])
     if kinds == {"u2"} and high > 255:
-        return 1 / 257
+        return 255 / (2 ** int(high).bit_length() - 1)  # cameras fill 10 to 16 of the bits
     # Floats a little above 1 are standardized values, and would come out black.
     if not (low >= 0 and high <= 255) or (kinds == {"f"} and 1.001 < high < 16):
         raise UserError(

@@ -23,6 +23,7 @@ SPLITS = ("train", "val", "test")
 PIXELS = "pixels"
 """The file of raw bytes, which lies beside the folders of all data sets split from it."""
 SPLITS_TABLE = "splits.csv"
+_TEST_GROUPS = "test_groups.npy"
 _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # named from Python 3.13 on
 
 
@@ -45,15 +46,22 @@ class Dataset:
 
     @staticmethod
     def store(
-        folder: Path, splits: dict[str, Images], classes: Sequence[str], original_size: str
+        folder: Path,
+        splits: dict[str, Images],
+        groups: NDArray[np.int64] | None,
+        classes: Sequence[str],
+        original_size: str,
+        bits: int,
     ) -> None:
         """Save all but the pixels, in a folder that is to lie beside their file."""
         for name, images in splits.items():
             np.save(folder / f"{name}.npy", np.stack([images.rows, images.labels]))
+        if groups is not None:
+            np.save(folder / _TEST_GROUPS, groups[splits["test"].rows])
         train = splits["train"]
         about = {
             "classes": classes,
-            "preprocessing": asdict(Preprocessing.fit(train.pixels, train.rows)),
+            "preprocessing": asdict(Preprocessing.fit(train.pixels, train.rows)) | {"bits": bits},
             "fingerprint": _fingerprint(splits, classes),
             "original_size": original_size,
         }
@@ -71,6 +79,11 @@ class Dataset:
         size, channels = self.preprocessing.size, len(self.preprocessing.mean)
         pixels = map_pixels(self.folder.with_name(PIXELS), (-1, size, size, channels))
         return Images(pixels, *np.load(self.folder / f"{name}.npy"))
+
+    def test_groups(self) -> NDArray[np.int64] | None:
+        """A number for each test image, equal for those that belong together."""
+        path = self.folder / _TEST_GROUPS
+        return np.load(path) if path.exists() else None
 
     @property
     def task(self) -> Task:

@@ -3,7 +3,6 @@
 import io
 import os
 import signal
-import struct
 import threading
 import time
 import warnings
@@ -24,7 +23,8 @@ from nas.data.cache import check_space
 from nas.data.preprocessing import to_pixels
 from nas.errors import UserError
 
-_UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, TypeError, IndexError, struct.error)
+_UNREADABLE = Exception  # each of Pillow's decoders raises its own kinds
+_MOST_SPARSE_BITS = 14
 _SECONDS_WORTH_WORKERS = 2.0
 _BYTES_AT_ONCE = 2**24
 
@@ -46,12 +46,22 @@ class Decoded(NamedTuple):
     identities: list[int]
     """For each image, the first one that has the same pixels."""
     unreadable: list[tuple[int, str]]
+    bits: int
+
+
+class _Target(NamedTuple):
+    path: Path
+    size: int
+    channels: int
+    bits: int
 
 
 class _Outcome(NamedTuple):
     digest: bytes = b""
     size: tuple[int, int] = (0, 0)
     coloured: bool = False
+    peak: int = 0
+    """The largest value of a 16-bit image."""
     failure: str = ""
 
 
@@ -67,12 +77,12 @@ def spool(contents: Iterable[bytes], count: int, scratch: Path) -> list[Span]:
 def typical_side(pictures: Sequence[Picture]) -> int:
     sides = []
     for picture in pictures[:: 1 + len(pictures) // 200]:
-        with suppress(*_UNREADABLE), _open(picture) as image:  # decoding lists the unreadable
+        with suppress(_UNREADABLE), _open(picture) as image:  # decoding lists the unreadable
             sides.append(min(image.size))
     return max(8, median_low(sides or [8]))
 
 
-def decode(pictures: Sequence[Picture], size: int, path: Path) -> Decoded:
+def decode(pictures: Sequence[Picture], size: int, path: Path, bits: int = 16) -> Decoded:
     """Write the bytes [image, row, column, channel], with one channel if all images are grey."""
     channels = 1 if all(isinstance(p, np.ndarray) and p.shape[2] == 1 for p in pictures) else 3
     count, length = len(pictures), size * size * channels
@@ -80,7 +90,12 @@ def decode(pictures: Sequence[Picture], size: int, path: Path) -> Decoded:
     with path.open("wb") as file:
         file.truncate(count * length)
 
-    outcomes = list(_progress(_decode_all(pictures, size, channels, path), count, "Decoding"))
+    target = _Target(path, size, channels, bits)
+    outcomes = list(_progress(_decode_all(pictures, target), count, "Decoding"))
+    used = max(outcome.peak for outcome in outcomes).bit_length()
+    if bits == 16 and 0 < used <= _MOST_SPARSE_BITS:
+        # A 12-bit camera's pictures would be left with 16 levels of grey.
+        return decode(pictures, size, path, max(8, used))
     if channels == 3 and not any(outcome.coloured for outcome in outcomes):
         _keep_first_channel(path)
         channels = 1
@@ -90,12 +105,11 @@ def decode(pictures: Sequence[Picture], size: int, path: Path) -> Decoded:
         _describe([outcome.size for outcome in outcomes if not outcome.failure] or [(0, 0)]),
         [first.setdefault(outcome.digest, row) for row, outcome in enumerate(outcomes)],
         [(row, outcome.failure) for row, outcome in enumerate(outcomes) if outcome.failure],
+        bits,
     )
 
 
-def _decode_all(
-    pictures: Sequence[Picture], size: int, channels: int, path: Path
-) -> Iterator[_Outcome]:
+def _decode_all(pictures: Sequence[Picture], target: _Target) -> Iterator[_Outcome]:
     # Unlike multiprocessing's workers, loky's do not import the main script, and torch with it.
     from joblib.externals import loky
 
@@ -103,7 +117,7 @@ def _decode_all(
     done, start, cores = 0, time.monotonic(), loky.cpu_count()
     while done < len(pictures):
         batch = pictures[done : done + min(done + 1, 256)]
-        yield from _decode_some(batch, done, size, channels, path)
+        yield from _decode_some(batch, done, target)
         done += len(batch)
         elapsed = time.monotonic() - start
         left = elapsed / done * (len(pictures) - done)
@@ -121,7 +135,7 @@ def _decode_all(
     )
     try:
         batches = [
-            workers.submit(_decode_some, pictures[row : row + step], row, size, channels, path)
+            workers.submit(_decode_some, pictures[row : row + step], row, target)
             for row in range(done, len(pictures), step)
         ]
         for future in batches:
@@ -144,35 +158,39 @@ def _follow(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _decode_some(
-    pictures: Sequence[Picture], row: int, size: int, channels: int, path: Path
-) -> list[_Outcome]:
-    outcomes, length = [], size * size * channels
-    with path.open("r+b") as file:
+def _decode_some(pictures: Sequence[Picture], row: int, target: _Target) -> list[_Outcome]:
+    outcomes, length = [], target.size**2 * target.channels
+    with target.path.open("r+b") as file:
         file.seek(row * length)
         for picture in pictures:
             try:
-                pixels, original = _pixels(picture, size, channels)
+                raw, original, peak = _pixels(picture, target)
+            except MemoryError:
+                raise
             except _UNREADABLE as error:
                 reason = getattr(error, "strerror", None) or str(error) or "damaged"
                 unknown = isinstance(error, UnidentifiedImageError)
                 outcomes.append(_Outcome(failure="not an image" if unknown else reason))
                 file.write(bytes(length))
                 continue
-            file.write(raw := pixels.tobytes())
-            coloured = channels == 3 and not raw[::3] == raw[1::3] == raw[2::3]
-            outcomes.append(_Outcome(blake2b(raw, digest_size=16).digest(), original, coloured))
+            file.write(raw)
+            coloured = target.channels == 3 and not raw[::3] == raw[1::3] == raw[2::3]
+            outcomes.append(
+                _Outcome(blake2b(raw, digest_size=16).digest(), original, coloured, peak)
+            )
     return outcomes
 
 
-def _pixels(picture: Picture, size: int, channels: int) -> tuple[NDArray[Any], tuple[int, int]]:
-    """The pixels, and the upright picture's width and height."""
+def _pixels(picture: Picture, target: _Target) -> tuple[bytes, tuple[int, int], int]:
+    """The pixels, the upright picture's width and height, and its peak if it has 16 bits."""
+    _, size, channels, bits = target
     if isinstance(picture, np.ndarray) and picture.shape == (size, size, channels):
-        return picture, (size, size)
+        return picture.tobytes(), (size, size), 0
     with _open(picture) as image:
-        pixels, (width, height) = to_pixels(image, size, channels), image.size
+        pixels, (width, height) = to_pixels(image, size, channels, bits), image.size
         sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-    return pixels, (height, width) if sideways else (width, height)
+        peak = int(np.asarray(image).max()) if image.mode.startswith("I") else 0
+    return pixels.tobytes(), (height, width) if sideways else (width, height), peak
 
 
 @contextmanager

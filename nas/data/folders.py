@@ -1,6 +1,7 @@
 """Class folders, with or without folders for the splits around them, on disk or in an archive."""
 
 import os
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,12 @@ from nas.errors import UserError, some
 
 SUFFIXES: tuple[str, ...] = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff")
 SUFFIXES += (".gif", ".ppm", ".pgm", ".avif", ".heic", ".heif")
-HIDDEN = (".", "__MACOSX")
+HIDDEN = (".", "__MACOSX", "@eaDir")
+_MOST_SPLITS = 5
+_CLUTTER = ("thumbs.db", "desktop.ini")
 
 Tree = dict[str, Any]
-"""By name, a tree for each folder and a picture for each image."""
+"""By name, a tree for each folder a picture for each image, and None for any other file."""
 
 
 def scan(root: Path) -> tuple[Tree, list[str]]:
@@ -35,23 +38,26 @@ def scan(root: Path) -> tuple[Tree, list[str]]:
                     tree[name] = entry.path
                 elif name.lower().endswith(".parquet"):
                     tables.append(entry.path)
+                else:
+                    tree[name] = None
         return tree
 
     return walk(str(root), frozenset(map(str, root.resolve().parents))), sorted(tables)
 
 
-def files(tree: Tree, prefix: str = "") -> list[tuple[str, Any]]:
-    """Each image's path in the tree and its picture, in the order of their names."""
+def files(tree: Tree, prefix: str = "", *, images: bool = True) -> list[tuple[str, Any]]:
+    """Each image's path in the tree and its picture, by name; or else each other file's."""
     found = []
     for name in sorted(tree):
         if isinstance(child := tree[name], dict):
-            found += files(child, f"{prefix}{name}/")
-        else:
+            found += files(child, f"{prefix}{name}/", images=images)
+        elif (child is not None) == images:
             found.append((prefix + name, child))
     return found
 
 
-def list_tree(tree: Tree, root: Path, wanted: list[str] | None) -> Listing:
+def list_tree(tree: Tree, root: Path, wanted: list[str] | None, *, grouped: bool) -> Listing:
+    """With `grouped`, the folders inside the classes may be those of the groups."""
     entries: list[Entry] = []
 
     def classes_in(folder: Tree, prefix: str, split: str) -> Tree:
@@ -69,18 +75,19 @@ def list_tree(tree: Tree, root: Path, wanted: list[str] | None) -> Listing:
 
     by_split = {
         split: (f"{top}{name}/", classes_in(folders[name], f"{top}{name}/", split))
-        for split, name in _split_folders(folders, root).items()
+        for split, name in _split_folders(folders, root, grouped).items()
     } or {"train": (top, folders)}
     if not by_split["train"][1]:
         raise UserError(
             f"{root} needs a folder for each of two or more classes, and has none; "
             "if a table holds the labels, give data.path=FILE.csv"
         )
-    empty = []
+    empty, others = [], []
     for split, (prefix, classes) in by_split.items():
         for label, folder in classes.items():
             images = files(folder, f"{prefix}{label}/")
             entries += [(name, label, split, "", picture) for name, picture in images]
+            others += [name for name, _ in files(folder, f"{prefix}{label}/", images=False)]
             if not images and (wanted is None or label in wanted):
                 empty.append(prefix + label)
     if empty:
@@ -91,16 +98,18 @@ def list_tree(tree: Tree, root: Path, wanted: list[str] | None) -> Listing:
         for prefix, classes in by_split.values()
         if not classes
     ]
+    if others := [name for name in others if not name.lower().endswith(_CLUTTER)]:
+        notes.append(f"other files in the class folders are not used: {some(others, 3)}")
     return arrange(entries, wanted, notes)
 
 
-def _split_folders(folders: Tree, root: Path) -> dict[str, str]:
+def _split_folders(folders: Tree, root: Path, grouped: bool) -> dict[str, str]:
     """The name of each split's folder; none if these folders are the classes."""
     named = [name for name in folders if name.lower() in SPLIT_NAMES]
     others = [name for name in folders if name not in named]
     # "train" may also be a class, beside "bus" and "car".
     if not named or (others and not any(_subfolders(folders[name]) for name in named)):
-        _refuse_hidden_splits(folders, root)
+        _refuse_hidden_splits(folders, root, grouped)
         return {}
     splits = {SPLIT_NAMES[name.lower()]: name for name in named}
     if "train" not in splits or len(splits) < len(named) or any(files(folders[n]) for n in others):
@@ -111,14 +120,22 @@ def _split_folders(folders: Tree, root: Path) -> dict[str, str]:
     return dict(sorted(splits.items()))
 
 
-def _refuse_hidden_splits(folders: Tree, root: Path) -> None:
+def _refuse_hidden_splits(folders: Tree, root: Path, grouped: bool) -> None:
     """`training_set/cats` beside `test_set/cats` must not become two classes."""
+    splits = {
+        SPLIT_NAMES.get(word) for name in folders for word in re.findall("[a-z]+", name.lower())
+    }
+    if len(folders) <= _MOST_SPLITS and "train" in splits and splits & {"val", "test"}:
+        raise UserError(
+            f"in {root}, {some(list(folders))} look like splits, not classes. Name them train, val "
+            "and test, with a folder for each class inside; or list paths and labels in a CSV"
+        )
     inner = Counter(name for folder in folders.values() for name in _subfolders(folder))
-    if len(shared := [name for name, count in inner.items() if count > 1]) > 1:
+    if len(shared := [name for name, count in inner.items() if count > 1]) > 1 and not grouped:
         raise UserError(
             f"in {root}, are the classes {some(list(folders), 3)}, or "
-            f"{some(shared, 3)} inside them? Name split folders train, val and test, or move "
-            "the images up into their class folders"
+            f"{some(shared, 3)} inside them? Name split folders train, val and test; if the inner "
+            "folders are patients or parts, give data.group='/(.+)/'"
         )
 
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nas.data.arrays import class_names, distinct, in_natural_order
+from nas.data.arrays import class_names, distinct, group_name, in_natural_order
 from nas.data.cache import check_space
 from nas.data.decoding import spool
 from nas.data.listing import SPLIT_NAMES, Entry, Listing, arrange
 from nas.data.settings import DataSettings
-from nas.data.tables import choose_columns, split_named
+from nas.data.tables import choose_columns, split_named, unused_columns
 from nas.errors import UserError, some
 
 
@@ -33,7 +33,7 @@ def read_parquet(paths: list[str], root: Path, scratch: Path) -> dict[str, Any]:
         words = re.findall("[a-z]+", str(Path(path).relative_to(root)).lower())
         split = next((word for word in reversed(words) if word in SPLIT_NAMES), None)
         files[split or Path(path).stem.partition("-")[0]].append(path)
-    if len(files) == 1:
+    if len(files) == 1 or not files.keys() & SPLIT_NAMES.keys():
         files = defaultdict(list, train=paths)
     for split, own in files.items():
         if len(folders := sorted({str(Path(path).parent) for path in own})) > 1:
@@ -71,26 +71,27 @@ def list_tables(
     }
     columns = choose_columns(list(features), settings, typed)
     image, label = columns["image"], columns["label"]
+    if len(splits) > 1:  # they are the splits, then
+        columns.pop("split", None)
+    notes = unused_columns(list(features), columns)
 
     entries: list[Entry] = []
     for split, table in splits.items():
         rows = _rows(table, image, [columns.get(role) for role in ("label", "split", "group")])
         names = distinct(getattr(table.features.get(label), "names", []))
         labels = class_names([row[1] for row in rows], names)
-        if split != "train" and set(labels) == {"-1"}:
-            labels = [""] * len(labels)
         for number, (path, _, own, group) in enumerate(rows):
             name = f"{split}/{number}" + (f"/{Path(path).name}" if path else "")
-            own = split_named(str(own), name) if "split" in columns and len(splits) == 1 else split
-            group = "" if group is None else str(group)
-            entries.append((name, labels[number], own, group, (split, number)))
+            own = split_named(str(own), name) if "split" in columns else split
+            entries.append((name, labels[number], own, group_name(group), (split, number)))
     order = distinct(getattr(features[label], "names", [])) or in_natural_order(entries)
-    unused = [name for name in tables if name not in known]
-    listing = arrange(entries, wanted, [f"splits not used: {some(unused)}"] * bool(unused), order)
+    if unused := [name for name in tables if name not in known]:
+        notes.append(f"splits not used: {some(unused)}")
+    listing = arrange(entries, wanted, notes, order)
 
     size = sum(table.data.nbytes for table in splits.values())
     check_space(scratch, size * len(listing.pictures) // len(entries), "unpacking the images")
-    contents = _contents(splits, image, set(listing.pictures))
+    contents = _contents(splits, image, set(listing.pictures), settings.hub is not None)
     return replace(listing, pictures=spool(contents, len(listing.pictures), scratch))
 
 
@@ -108,7 +109,9 @@ def _rows(table: Any, image: str, others: list[str | None]) -> list[tuple[Any, .
     raise UserError(f"the column {image!r} holds no images; for a table of paths, use a CSV")
 
 
-def _contents(splits: dict[str, Any], image: str, kept: set[tuple[str, int]]) -> Iterator[bytes]:
+def _contents(
+    splits: dict[str, Any], image: str, kept: set[tuple[str, int]], may_link: bool
+) -> Iterator[bytes]:
     from datasets.utils.file_utils import xopen
 
     for split, table in splits.items():
@@ -117,6 +120,8 @@ def _contents(splits: dict[str, Any], image: str, kept: set[tuple[str, int]]) ->
                 continue
             cell = scalar.as_py()
             if isinstance(cell, dict) and cell["bytes"] is None and cell["path"]:
+                if not may_link:
+                    raise UserError(f"the column {image!r} holds paths, not images; use a CSV")
                 with xopen(cell["path"], "rb") as file:  # may lie in a downloaded archive
                     yield file.read()
             else:

@@ -61,6 +61,8 @@ def arrange(
     elif unknown := sorted(found - spelling.keys()):
         split = next(entry[2] for entry in entries if entry[1] == unknown[0])
         raise UserError(f"the {split} split has classes that train lacks: {some(unknown)}")
+    if garbled := [name for name in classes if re.search("[\udc80-\udcff]", name)]:
+        raise UserError(f"these class folders' names are not UTF-8; rename them: {some(garbled)}")
     if len(classes) < 2:
         raise UserError(f"the data needs two or more classes; it has only {classes[0]!r}")
 

@@ -17,6 +17,8 @@ class Preprocessing:
     size: int
     mean: Sequence[float]
     std: Sequence[float]
+    bits: int = 16
+    """How many bits the camera fills in a file of 16."""
 
     @staticmethod
     def fit(pixels: NDArray[np.uint8], rows: NDArray[np.int64]) -> Preprocessing:
@@ -26,11 +28,12 @@ class Preprocessing:
         return Preprocessing(pixels.shape[1], mean.round(4).tolist(), std.round(4).tolist())
 
 
-def to_pixels(image: Image.Image, size: int, channels: int) -> NDArray[np.uint8]:
+def to_pixels(image: Image.Image, size: int, channels: int, bits: int = 16) -> NDArray[np.uint8]:
     """The whole picture, upright and stretched to a square, as [row, column, channel]."""
+    is_deep = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
     image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I;16"):  # converting would clip all but the darkest 256 levels
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if is_deep:  # converting would clip all but the darkest 256 levels
+        image = Image.fromarray((np.asarray(image) >> bits - 8).clip(max=255).astype(np.uint8))
     elif image.mode in ("I", "F"):
         raise ValueError("32-bit pixels have no known range; save them with 8 or 16 bits")
     elif image.has_transparency_data:  # on grey, both black and white drawings stay visible

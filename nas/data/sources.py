@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ from nas.data.tables import list_csv
 from nas.errors import UserError, some
 from nas.files import write_csv, write_json, write_whole
 
-_FORMAT = 1
+_FORMAT = 2
 """Part of every cache key: raise it when the same files would be read or split differently."""
 
 
@@ -55,14 +55,14 @@ def load_dataset(settings: DataSettings, largest: int) -> tuple[Dataset, list[st
         size = size if settings.size == "auto" else settings.size
 
         if not (sized := entry / f"{size}px").exists():
-            with building(sized, scratch) as partial:
-                decoded = decode(read().pictures, size, partial / PIXELS)
-                write_whole(partial / "decoded.json", json.dumps(decoded))
+            with building(sized, scratch) as built:
+                decoded = decode(read().pictures, size, built / PIXELS)
+                write_whole(built / "decoded.json", json.dumps(decoded))
 
         folder = sized / key(settings.split_seed, settings.group, settings.skip_unreadable)
         if not folder.exists():
-            with building(folder, scratch) as partial:
-                _split(sized, settings, partial)
+            with building(folder, scratch) as built:
+                _split(sized, settings, built)
         return Dataset.open(folder), _json(folder / "notes.json")
 
 
@@ -96,11 +96,12 @@ def _find(
         raise UserError("only a CSV, Parquet files or data.hub have columns to choose from")
     if path is None:
         return _Source(None, lambda _: list_built_in(settings.name, root / "downloads", wanted))
+    arrange = partial(list_tree, root=path, wanted=wanted, grouped=settings.group is not None)
     if path.is_dir():
-        return _of_files(list_tree(tree, path, wanted), settings)
+        return _of_files(arrange(tree), settings)
     if path.suffix.lower() == ".npz":
         return _Source(_stamps([str(path)]), lambda _: list_npz(path, wanted))
-    return _Source(_stamps([str(path)]), lambda scratch: list_archive(path, wanted, scratch))
+    return _Source(_stamps([str(path)]), lambda scratch: list_archive(path, arrange, scratch))
 
 
 def _of_files(listing: Listing, settings: DataSettings) -> _Source:
@@ -132,13 +133,17 @@ def _split(sized: Path, settings: DataSettings, folder: Path) -> None:
         write_csv(full, ((listing.names[row], reason) for row, reason in decoded.unreadable))
         listed = f" (all are in {full})" if len(unreadable) > 10 else ""
         raise _unreadable(f"cannot be read: {some(unreadable, 10)}{listed}")
-    rows, left_out, notes = complete_splits(listing, decoded, settings.group, settings.split_seed)
+    rows, groups, left_out, notes = complete_splits(
+        listing, decoded, settings.group, settings.split_seed
+    )
     skipped = [counted(unreadable, "skipped as unreadable")] if unreadable else []
+    if decoded.bits < 16:
+        notes.append(f"the 16-bit images use only {decoded.bits} bits, and are scaled by those")
     write_json(folder / "notes.json", listing.notes + skipped + notes)
 
     pixels, labels = map_pixels(sized / PIXELS, decoded.shape), np.array(listing.labels, np.int64)
     splits = {name: Images(pixels, own, labels[own]) for name, own in rows.items()}
-    Dataset.store(folder, splits, listing.classes, decoded.original_size)
+    Dataset.store(folder, splits, groups, listing.classes, decoded.original_size, decoded.bits)
 
     placed = {row: name for name, own in rows.items() for row in own.tolist()}
     table = [("name", "class", "split", "left out")]

@@ -11,6 +11,7 @@ from nas.data.listing import Listing, counted
 from nas.errors import UserError, some
 
 FEW_IMAGES = 100
+HARMLESS_COPIES = 0.05
 HELD_OUT_SHARE = 0.15
 MOST_HELD_OUT = {"test": 10_000, "val": 5_000}
 
@@ -19,6 +20,7 @@ Rows = NDArray[np.int64]
 
 class Splits(NamedTuple):
     rows: dict[str, Rows]
+    groups: Rows | None
     left_out: dict[int, str]
     """The reason, by row."""
     notes: list[str]
@@ -43,6 +45,9 @@ def complete_splits(listing: Listing, decoded: Decoded, pattern: str | None, see
             left_out.update(dict.fromkeys(removed, reason))
             notes.append(f"{len(removed):,} images removed, each {reason}")
 
+    if copies := _drop_many_copies(rows, identities, labels):
+        left_out.update(dict.fromkeys(copies, "a copy"))
+        notes.append(f"{len(copies):,} images removed, each a copy of one in its class and split")
     if groups is not None:
         remove_shared(groups, "of a group that is in another split")
     cut = _cut_missing(rows, labels, groups, seed)
@@ -68,7 +73,20 @@ def complete_splits(listing: Listing, decoded: Decoded, pattern: str | None, see
         notes.append(
             f"with under {FEW_IMAGES} images to validate or test on, scores are mostly luck"
         )
-    return Splits(rows, left_out, notes)
+    return Splits(rows, groups, left_out, notes)
+
+
+def _drop_many_copies(rows: dict[str, Rows], identities: Rows, labels: Rows) -> list[int]:
+    """An image with many copies would nearly always be held out, and then be lost to training."""
+    firsts = {
+        name: own[np.sort(np.unique([identities[own], labels[own]], axis=1, return_index=True)[1])]
+        for name, own in rows.items()
+    }
+    copies = [row for name in rows for row in np.setdiff1d(rows[name], firsts[name]).tolist()]
+    if len(copies) <= HARMLESS_COPIES * sum(map(len, rows.values())):
+        return []
+    rows.update(firsts)
+    return copies
 
 
 def _keep_apart(rows: dict[str, Rows], keys: Rows) -> list[int]:

@@ -20,6 +20,7 @@ _USUAL_NAMES = {
     "split": r"split|set|subset|partition",
     "group": r"group(id)?",
 }
+_NO_VALUE = ("NA", "N/A", "#N/A", "n/a", "nan", "NaN", "NULL", "null")
 _MOST_TITLE_ROWS = 20
 _Rows = Iterator[tuple[int, list[str]]]
 
@@ -41,6 +42,12 @@ def choose_columns(
         elif chosen is not None or role in ("image", "label"):
             raise UserError(f"name the {role} column with {option}, one of {some(list(header))}")
     return columns
+
+
+def unused_columns(header: Sequence[str], columns: dict[str, str]) -> list[str]:
+    """A note, if there are any: one of them may have been meant for the groups."""
+    unused = [name for name in header if name and name not in columns.values()]
+    return [f"columns not used: {some(unused)}"] if unused else []
 
 
 def split_named(name: str, where: str) -> str:
@@ -65,7 +72,12 @@ def list_csv(path: Path, settings: DataSettings, wanted: list[str] | None) -> Li
         if not row["image"]:
             raise UserError(f"{where} has no path")
         name = _as_on_disk(posixpath.normpath(row["image"].replace("\\", "/")), folder)
-        label = unicodedata.normalize("NFC", row["label"])
+        # One empty cell makes pandas write all the whole numbers of its column as 1.0.
+        label = re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", row["label"]))
+        if label in _NO_VALUE:
+            raise UserError(
+                f"{where}: is {label!r} a class, or a missing label? Rename it, or empty the cell"
+            )
         split = split_named(row.get("split", "train"), where) if label else "train"
         entry = (name, label, split, row.get("group", ""), posixpath.join(folder, name))
         if (earlier := entries.setdefault((name, split), entry)) != entry:
@@ -74,8 +86,7 @@ def list_csv(path: Path, settings: DataSettings, wanted: list[str] | None) -> Li
             repeated.append(name)
 
     notes = [counted(repeated, "listed again but used once")] if repeated else []
-    if unused := [name for name in header if name and name not in columns.values()]:
-        notes.append(f"columns not used: {some(unused)}")
+    notes += unused_columns(header, columns)
     return arrange(sorted(entries.values(), key=lambda e: (e[0].split("/"), e[2])), wanted, notes)
 
 

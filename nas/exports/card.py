@@ -45,7 +45,7 @@ from PIL import Image, ImageOps
 {to_pixels}
 
 classes = json.loads(Path("metadata.json").read_bytes())["classes"]
-pixels = to_pixels(Image.open("picture.jpg"), size={size}, channels={channels})
+pixels = to_pixels(Image.open("picture.jpg"), size={size}, channels={channels}, bits={bits})
 image = (pixels / 255 - {mean}) / {std}
 images = image.transpose(2, 0, 1)[None].astype(np.float32)
 
@@ -87,6 +87,7 @@ def model_card(architecture: Architecture, about: Mapping[str, Any]) -> str:
         facts="\n".join(f"| {name} | {value} |" for name, value in _facts(about).items()),
         size=architecture.size,
         channels=architecture.channels,
+        bits=about["preprocessing"].get("bits", 16),
         colours="greyscale" if architecture.channels == 1 else "RGB",
         mean=list(map(float, about["preprocessing"]["mean"])),
         std=list(map(float, about["preprocessing"]["std"])),

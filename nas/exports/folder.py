@@ -41,7 +41,8 @@ class Classifier(Network):
 
     def preprocess(self, image: Image.Image) -> Tensor:
         """The picture as [channel, row, column], prepared as the training images were."""
-        pixels = to_pixels(image, self.architecture.size, self.architecture.channels)
+        architecture = self.architecture
+        pixels = to_pixels(image, architecture.size, architecture.channels, self.preprocessing.bits)
         return Normalize(self.preprocessing)(torch.from_numpy(pixels)).contiguous()
 
 

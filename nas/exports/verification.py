@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from nas.errors import UserError
 from nas.network.plain import Network
 from search_spaces.cost import input_shape
 
@@ -12,7 +13,7 @@ _TOLERANCE = 1e-3  # of an image's largest logit; rounding alone gives about 1e-
 _LARGEST_BATCH = 32
 
 
-class MismatchError(RuntimeError):
+class MismatchError(UserError):
     """An exported file does not compute what the trained network does."""
 
 

@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import mean
 
-import numpy as np
-from numpy.typing import NDArray
-
+from nas.data.dataset import Dataset
 from nas.results.figures import drawing
 from nas.results.reading import Results
 from nas.results.summary import adaptation
@@ -18,19 +16,19 @@ _COLOURS = {"better": "#009e73", "worse": "#d55e00", "unclear": "#777777"}
 _LINEAR_POINTS = 5  # beyond which the plot's axis is compressed
 
 
-def ablation_rows(entrants: Sequence[Entrant], labels: NDArray[np.int64]) -> list[Row]:
+def ablation_rows(entrants: Sequence[Entrant], dataset: Dataset) -> list[Row]:
     """Each variant's scores, and its verdict against the first or why that is withheld."""
     control, rows = entrants[0], []
     for entrant in entrants:
         row: Row = {"name": entrant.name, "note": entrant.note}
         if not entrant.problem:
-            row |= scores(entrant, labels)
+            row |= scores(entrant, dataset)
         if problem := entrant.problem or control.problem:
             row["withheld"] = problem
         elif entrant is not control and entrant.trainings[0][0] == control.trainings[0][0]:
             row["withheld"] = "here it is the same training as the control"
         elif entrant is not control:
-            row |= verdict(entrant, control, labels)
+            row |= verdict(entrant, control, dataset)
         rows.append(row)
     return rows
 

@@ -52,6 +52,7 @@ def _completed(results: Results, run: Path) -> Results:
     results = {"finished": True, "metric": "accuracy", "earlier": [], "run": about, **results}
     results["run"]["name"] = run.resolve().name
     results["options"] = {name: value for name, value in options.items() if name != "command_line"}
+    results["data"].setdefault("notes", [])
     results["budget"].setdefault("latency_ms", None)
     results["trials"] = [
         asdict(TrialRecord(**trial)) if "curve" not in trial else trial

@@ -25,14 +25,16 @@ _PAUSE_PER_WRITE = 100  # keeps the snapshots of a large search to a hundredth o
 
 
 class Recorder:
-    def __init__(self, run: Path, config: dict[str, Any], dataset: Dataset) -> None:
+    def __init__(
+        self, run: Path, config: dict[str, Any], dataset: Dataset, notes: list[str]
+    ) -> None:
         self._run, self._config, self._dataset = run, config, dataset
         self.hardware = ""
         before = None
         if (run / PROGRESS).exists() or (run / RESULTS).exists():
             before = read_results(run)["run"]["seconds"]
         self._start, self._due = time.monotonic() - (before or 0), 0.0
-        self._fixed = {"data": dataset.summary(), "versions": _versions()}
+        self._fixed = {"data": dataset.summary() | {"notes": notes}, "versions": _versions()}
 
     def update(self, study: Study, *, now: bool = False) -> None:
         if (start := time.monotonic()) >= self._due or now:
@@ -76,7 +78,7 @@ class Recorder:
             },
             "trials": [vars(trial) for trial in trials],
             "front": [trial.number for trial in pareto_front(trials)],
-            **judge(entrants, self._dataset.split("test").labels),
+            **judge(entrants, self._dataset),
             "exports": {},
             "earlier": self._earlier(),
         }

@@ -27,10 +27,16 @@ class Estimate(NamedTuple):
         return self.low > -MATCH_MARGIN
 
 
-def difference(ours: ArrayLike, theirs: ArrayLike, weights: ArrayLike | None = None) -> Estimate:
+def difference(
+    ours: ArrayLike,
+    theirs: ArrayLike,
+    weights: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+) -> Estimate:
     """Our accuracy minus theirs, from [seed, image] tables of hits on the same images.
 
-    `weights` says how much each image counts; by default, all the same.
+    `weights` says how much each image counts; by default, all the same. Images with the same number
+    in `groups` share their luck, as those of one patient do.
 
     Welch's interval over seeds says nothing of the luck of the test images, so it is widened, in
     quadrature, by the interval of the paired difference over images. Pooling the two into one t
@@ -44,6 +50,10 @@ def difference(ours: ArrayLike, theirs: ArrayLike, weights: ArrayLike | None = N
     value = float(per_image.mean())
     # One imagined win and one loss keep a few images that all agree from proving a match.
     over_images = _margin(np.append(per_image, (counts.max(), -counts.max())))
+    if groups is not None:
+        sums = np.bincount(np.unique(groups, return_inverse=True)[1], per_image - value)
+        over_groups = _margin(sums * len(sums) / len(per_image)) if len(sums) > 1 else 1.0
+        over_images = max(over_images, over_groups)
     margin = math.hypot(_margin(first.mean(1), second.mean(1)), over_images)
     return Estimate(value, value - margin, value + margin)
 

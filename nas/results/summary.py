@@ -4,9 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import mean
 
+from nas.results.answer import answer
 from nas.results.reading import Results
 from nas.results.tables import (
     aligned,
+    at_full_budget,
     majority_score,
     metric_name,
     milliseconds,
@@ -24,9 +26,8 @@ def summarize(results: Results, run: Path) -> str:
     budgets = {row["budget"] for row in results["verdicts"] + results["withheld"]}
     sections = [_front(results)]
     sections += [_comparison(results, budget) for budget in sorted(budgets, reverse=True)]
-    top = [row for row in results["comparison"] if row["budget"] == results["budget"]["flops"]]
-    if top and results["metric"] == "balanced_accuracy":
-        sections.append(by_class(results, {row["entrant"]: row["per_class"] for row in top}))
+    if (top := at_full_budget(results)) and results["metric"] == "balanced_accuracy":
+        sections.append(by_class(results, {name: row["per_class"] for name, row in top.items()}))
     sections.append(_closing(results, run))
     return "\n" + "\n\n".join("\n".join(lines) for lines in sections)
 
@@ -107,7 +108,10 @@ def _closing(results: Results, run: Path) -> Iterator[str]:
     tested = "untested: its fresh seeds failed"
     if score is not None:
         tested = f"{score:.1%} {metric_name(results)} on the test split"
-    yield f"Best network: {run / 'export' / 'best'} ({tested})"
+    if (advice := answer(results, run)).command:
+        yield f"{advice.headline}\n  {advice.command}"
+    whose = " of the search" if advice.command else ""
+    yield f"Best network{whose}: {run / 'export' / 'best'} ({tested})"
     yield f"Report: {run / 'report.html'}"
     for earlier in results["earlier"]:
         yield f"The verdicts and exports at {earlier['trials']} trials: {run / earlier['folder']}"

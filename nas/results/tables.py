@@ -1,7 +1,11 @@
 """Rows and figures as text, for the terminal and the report."""
 
+import shlex
 from collections.abc import Container, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
+
+from search_spaces.budget import format_amount
 
 
 def aligned(rows: Sequence[Sequence[str]], left: Container[int] = (0,)) -> Iterator[str]:
@@ -20,9 +24,35 @@ def points(verdict: Mapping[str, Any]) -> str:
     return f"{100 * verdict['difference']:+.1f} [{low:+.1f}, {high:+.1f}]"
 
 
-def verdict_text(verdict: Mapping[str, Any]) -> str:
+def margin(verdict: Mapping[str, Any]) -> str:
     matches = verdict["matches"] and verdict["verdict"] != "better"
-    return f"{verdict['verdict']:7} {points(verdict)}{', matches within 1 point' * matches}"
+    return points(verdict) + ", matches within 1 point" * matches
+
+
+def verdict_text(verdict: Mapping[str, Any]) -> str:
+    return f"{verdict['verdict']:7} {margin(verdict)}"
+
+
+def cost_text(row: Mapping[str, Any]) -> str:
+    counts = f"{format_amount(row['flops'])} FLOPs, {format_amount(row['params'])} parameters"
+    return ", ".join(filter(None, [counts, milliseconds(row.get("latency_ms"))]))
+
+
+def at_full_budget(results: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """The comparison's rows by entrant."""
+    budget = results["budget"]["flops"]
+    return {row["entrant"]: row for row in results["comparison"] if row["budget"] == budget}
+
+
+def train_command(run: Path, row: Mapping[str, Any]) -> str:
+    """How to get a network whose weights were not kept."""
+    return (
+        f"python -m nas.train {arch_option(run, row)}  # add the search's data and recipe options"
+    )
+
+
+def arch_option(run: Path, row: Mapping[str, Any]) -> str:
+    return shlex.quote(f"arch={run.as_posix()}/architectures/{row['fingerprint']}.json")
 
 
 def milliseconds(latency: float | None) -> str:

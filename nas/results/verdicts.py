@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from nas.data.dataset import Dataset
 from nas.results.statistics import difference
 from nas.training.job import Job, Outcome
 from search_spaces import Architecture, cost
@@ -39,11 +39,11 @@ class Entrant:
         return [outcome.hits for _, outcome in self.trainings]
 
 
-def scores(entrant: Entrant, labels: NDArray[np.int64]) -> Row:
-    """The cost and the results of an entrant that has no problem. `labels` are the test split's."""
+def scores(entrant: Entrant, dataset: Dataset) -> Row:
+    """The cost and the results of an entrant that has no problem."""
     assert entrant.architecture is not None
     outcomes = [outcome for _, outcome in entrant.trainings]
-    classes = entrant.architecture.head.classes
+    labels, classes = dataset.split("test").labels, len(dataset.classes)
     counts = np.bincount(labels, minlength=classes)
     correct = np.bincount(labels, np.mean(entrant.hits, axis=0), classes)
     return {
@@ -61,10 +61,11 @@ def scores(entrant: Entrant, labels: NDArray[np.int64]) -> Row:
     }
 
 
-def verdict(ours: Entrant, theirs: Entrant, labels: NDArray[np.int64]) -> Row:
+def verdict(ours: Entrant, theirs: Entrant, dataset: Dataset) -> Row:
     """On two entrants that have no problem."""
-    balanced = ours.trainings[0][0].balanced
-    gap = difference(ours.hits, theirs.hits, 1 / np.bincount(labels)[labels] if balanced else None)
+    labels = dataset.split("test").labels
+    weights = 1 / np.bincount(labels)[labels] if ours.trainings[0][0].balanced else None
+    gap = difference(ours.hits, theirs.hits, weights, dataset.test_groups())
     return {
         "difference": gap.value,
         "interval": [gap.low, gap.high],
@@ -73,19 +74,19 @@ def verdict(ours: Entrant, theirs: Entrant, labels: NDArray[np.int64]) -> Row:
     }
 
 
-def judge(entrants: Sequence[Entrant], labels: NDArray[np.int64]) -> dict[str, list[Row]]:
+def judge(entrants: Sequence[Entrant], dataset: Dataset) -> dict[str, list[Row]]:
     """The searched network against every other entrant at its budget."""
     searched = {entrant.budget: entrant for entrant in entrants if entrant.name == "searched"}
     rows: dict[str, list[Row]] = {"comparison": [], "verdicts": [], "withheld": []}
     for entrant in entrants:
         if not entrant.problem:
             about = {"budget": entrant.budget, "entrant": entrant.name, "note": entrant.note}
-            rows["comparison"].append(about | scores(entrant, labels))
+            rows["comparison"].append(about | scores(entrant, dataset))
         if (ours := searched[entrant.budget]) is entrant:
             continue
         pair = {"budget": entrant.budget, "against": entrant.name}
         if problem := ours.problem or entrant.problem:
             rows["withheld"].append(pair | {"reason": problem})
         else:
-            rows["verdicts"].append(pair | verdict(ours, entrant, labels))
+            rows["verdicts"].append(pair | verdict(ours, entrant, dataset))
     return rows

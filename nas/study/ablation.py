@@ -46,20 +46,20 @@ def ablate(settings: AblateSettings, claims: Sequence[Claim]) -> None:
                 (tunings * work, retrainings * work),
             )
 
-        labels, each = setup.dataset.split("test").labels, iter(entrants)
+        each = iter(entrants)
         results = {
             "format": FORMAT,
             "command": "ablate",
             "space": settings.space["family"],
             "metric": setup.settings.metric,
             "budget": {"flops": flops, "params": setup.budget.params},
-            "data": setup.dataset.summary(),
+            "data": setup.data_summary(),
             "training": {"images": setup.images, "seeds": settings.compare.seeds},
             "claims": [
                 {
                     "name": claim.name,
                     "claim": claim.statement,
-                    "variants": ablation_rows([next(each) for _ in claim.variants], labels),
+                    "variants": ablation_rows([next(each) for _ in claim.variants], setup.dataset),
                 }
                 for claim in claims
             ],
@@ -86,19 +86,24 @@ def _train(
 ) -> list[Entrant]:
     with trainings.progress.phase("Choosing learning rates", *work):
         best = iter(trainings.best_of(jobs for jobs in options if len(jobs) > 1))
-    chosen = [next(best) if len(jobs) > 1 else next(iter(jobs), None) for jobs in options]
+    unfit = f"it does not fit {setup.budget}"
+    chosen = [next(best) if len(jobs) > 1 else next(iter(jobs), unfit) for jobs in options]
     seeds = setup.fresh_seeds(setup.settings.compare.seeds)
-    seeded = [[replace(job, seed=s, test=True) for s in seeds] if job else [] for job in chosen]
+    seeded = [
+        [replace(job, seed=seed, test=True) for seed in seeds] if isinstance(job, Job) else []
+        for job in chosen
+    ]
     with trainings.progress.phase("Training the variants", work[1], 0):
         outcomes = trainings.run_all(job for jobs in seeded for job in jobs)
 
     entrants = []
     for name, tried, job, jobs in zip(names, options, chosen, seeded, strict=True):
-        note = "it failed at every learning rate" if tried else f"it does not fit {setup.budget}"
-        if job:
+        if isinstance(job, Job):
             note = f"learning rate {job.recipe.learning_rate:.3g}" if len(tried) > 1 else ""
-        done = [(each, outcomes[each.key]) for each in jobs]
-        entrants.append(
-            Entrant(setup.budget.flops, name, job.architecture if job else None, note, done)
-        )
+            done = [(each, outcomes[each.key]) for each in jobs]
+            entrants.append(Entrant(setup.budget.flops, name, job.architecture, note, done))
+        else:
+            entrants.append(Entrant(setup.budget.flops, name, None, job))
+    if all(entrant.problem for entrant in entrants):
+        raise UserError(f"every variant failed ({entrants[0].problem})")
     return entrants

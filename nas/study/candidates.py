@@ -39,7 +39,7 @@ class Candidates:
         self.tried: set[str] = set()
         """The fingerprints that are no longer new."""
         self._fit = lru_cache(maxsize=8)(self._fit_uncached)
-        self._is_fast_enough = lru_cache(maxsize=8)(seems_fast_enough)
+        self._timed: dict[str, bool] = {}  # a second timing could disagree with the first
         # No knob mends v4's asymmetric stem or GoogLeNet's bare pools, so they are let pass.
         published = assemble(knobs_of(space.family, task.size), task)
         self._excused = {
@@ -55,9 +55,9 @@ class Candidates:
             return None
         if self._departures(architecture) - self._excused:
             return None
-        if self._latency_ms and not self._is_fast_enough(architecture, self._latency_ms):
-            return None
-        return architecture
+        if self._latency_ms and (key := architecture.fingerprint) not in self._timed:
+            self._timed[key] = seems_fast_enough(architecture, self._latency_ms)
+        return architecture if not self._latency_ms or self._timed[key] else None
 
     def in_effect(self, point: Point) -> dict[str, Value]:
         return self._space.in_effect(point, self._task)

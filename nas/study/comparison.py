@@ -68,21 +68,21 @@ class Comparison:
 
     def _rescaled(self, trainings: Trainings) -> list[Entrant]:
         """The best rescaling. In the union, every other family then tries its depth and stride."""
-        rounds = self._rescalings
-        finals = {}
-        for budget, job in zip(rounds, trainings.best_of(map(list, rounds.values())), strict=True):
-            finals[budget] = {job: rounds[budget][job]} if job else {}
-            for best in list(finals[budget].values()):
-                others = (best._replace(family=f) for f in other_families(self._plan.space))
-                finals[budget] |= self._fitted(others, budget)
+        options = {budget: dict(own) for budget, own in self._rescalings.items()}
+        firsts = trainings.best_of(map(list, options.values()))
+        for (budget, own), job in zip(options.items(), firsts, strict=True):
+            if isinstance(job, Job):
+                others = (own[job]._replace(family=f) for f in other_families(self._plan.space))
+                options[budget] = self._fitted(others, budget) | own
         entrants = []
-        for budget, job in zip(finals, trainings.best_of(map(list, finals.values())), strict=True):
-            if job:
-                note = str(finals[budget][job])
-                entrants.append(Entrant(budget.flops, "rescaled", job.architecture, note))
+        for budget, best in zip(
+            options, trainings.best_of(map(list, options.values())), strict=True
+        ):
+            if isinstance(best, Job):
+                note = str(options[budget][best])
+                entrants.append(Entrant(budget.flops, "rescaled", best.architecture, note))
             else:
-                reason = "every rescaling failed" if rounds[budget] else "no rescaling fits"
-                entrants.append(_absent(budget, "rescaled", f"{reason} within {budget}"))
+                entrants.append(_absent(budget, "rescaled", best or f"no rescaling fits {budget}"))
         return entrants
 
     def _fitted(self, options: Iterable[Rescaling], budget: Budget) -> dict[Job, Rescaling]:
@@ -93,7 +93,8 @@ class Comparison:
         return fitted
 
     def _fit(self, knobs: Knobs, budget: Budget) -> Architecture | None:
-        return fit_knobs(knobs, self._task, budget, self._is_fast_enough)
+        fill = bool(self._plan.settings.compare.fill)
+        return fit_knobs(knobs, self._task, budget, self._is_fast_enough, fill=fill)
 
     def _is_fast_enough(self, architecture: Architecture) -> bool:
         return self._latencies.allows(architecture, self._plan.settings.budget.latency_ms)

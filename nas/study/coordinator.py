@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from nas.errors import UserError
+from nas.exports.verification import MismatchError
 from nas.results.progress import Progress, format_duration
 from nas.results.record import TrialRecord, pareto_front, trial_records
 from nas.results.recorder import Recorder
@@ -12,7 +14,7 @@ from nas.results.studies import StoredStudy, open_study
 from nas.results.summary import summarize
 from nas.results.verdicts import Entrant
 from nas.study.comparison import Comparison
-from nas.study.exporting import export
+from nas.study.exporting import complete_best, export
 from nas.study.latency import Latencies
 from nas.study.plan import Plan
 from nas.study.search import Search
@@ -33,7 +35,7 @@ def coordinate(plan: Plan) -> None:
     ):
         latencies = Latencies(plan.run)
         comparison = Comparison(plan, latencies)
-        recorder = Recorder(plan.run, config, plan.dataset)
+        recorder = Recorder(plan.run, config, plan.dataset, plan.notes)
         with open_workers(plan) as workers:
             show_data(plan)
             trials, entrants, exported = _train(
@@ -43,11 +45,14 @@ def coordinate(plan: Plan) -> None:
             [job.architecture for job in exported.values()]
             + [entrant.architecture for entrant in entrants if entrant.architecture]
         )
-        exports = {
-            name: export(plan, name, job, latencies, all_formats=name == "best")
-            for name, job in exported.items()
-        }
-        results = recorder.finish(trials, entrants, exports, latencies.known)
+        exports = {name: export(plan, name, job, latencies) for name, job in exported.items()}
+        finish = partial(recorder.finish, trials, entrants, exports, latencies.known)
+        try:
+            complete_best(plan)
+        except MismatchError:
+            finish()  # the search's answer does not depend on those formats
+            raise
+        results = finish()
         store.keep_only_weights_of(exported.values())
         print(summarize(results, plan.run), flush=True)
 
@@ -90,8 +95,6 @@ def _train(
     trials = trial_records(study.optuna)
     if search.exhausted:
         print(f"The space has no other network within the budget: {len(trials)} were tried.")
-    if not any(trial.state == "complete" for trial in trials):
-        raise search.failure()
     if limit:
         trials = _confirm_latency(trials, limit, latencies, trainings.store)
 

@@ -8,25 +8,19 @@ from nas.config.architectures import named_budget
 from nas.config.settings import TimedBudgetSettings
 from nas.errors import UserError
 from nas.results.reading import Results
-from nas.results.tables import metric_name, milliseconds
+from nas.results.tables import cost_text, metric_name
 from nas.study.latency import Latencies
 from nas.study.setup import Setup
 from nas.training.job import Job
 from nas.training.store import Store
 from search_spaces import Task, cost
-from search_spaces.budget import format_amount
 
 _SAMPLES = 16
 
 
-def export(
-    setup: Setup[Any], name: str, job: Job, latencies: Latencies, *, all_formats: bool
-) -> dict[str, Any]:
+def export(setup: Setup[Any], name: str, job: Job, latencies: Latencies) -> dict[str, Any]:
     """Write a stored training to `export/NAME`, and return its cost and scores."""
-    import torch
-
-    from nas.data.batches import Split
-    from nas.exports.folder import CARD, add_formats, write_plain
+    from nas.exports.folder import write_plain
 
     store, dataset, folder = Store(setup.run), setup.dataset, setup.run / "export" / name
     outcome = store.get(job)
@@ -43,10 +37,20 @@ def export(
     }
     about = {"classes": dataset.classes, "preprocessing": asdict(dataset.preprocessing)}
     write_plain(folder, job.architecture, store.weights(job).read_bytes(), about | facts)
-    if all_formats and not (folder / CARD).exists():  # the card is written last
+    return facts
+
+
+def complete_best(setup: Setup[Any]) -> None:
+    """Add every format to `export/best`, checking each on validation images too."""
+    import torch
+
+    from nas.data.batches import Split
+    from nas.exports.folder import CARD, add_formats
+
+    folder, dataset = setup.run / "export" / "best", setup.dataset
+    if not (folder / CARD).exists():  # the card is written last
         val = Split(dataset.split("val"), dataset.preprocessing, torch.device("cpu"))
         add_formats(folder, next(val.in_order(_SAMPLES)))
-    return facts
 
 
 def choose_export(results: Results, budget: TimedBudgetSettings) -> str:
@@ -64,7 +68,7 @@ def choose_export(results: Results, budget: TimedBudgetSettings) -> str:
             return (
                 "best" if exports[name]["fingerprint"] == exports["best"]["fingerprint"] else name
             )
-    offers = "; ".join(_cost(exports[name]) for name in front)
+    offers = "; ".join(cost_text(exports[name]) for name in front)
     raise UserError(f"no network of the front is within that budget; it has: {offers}")
 
 
@@ -77,15 +81,7 @@ def complete_export(run: Path, results: Results, name: str) -> str:
     split = "val" if facts["test_accuracy"] is None else "test"
     caveat = "validation, as the best of many tries" if split == "val" else "the test split"
     return (
-        f"{folder}: {_cost(facts)}; {facts[f'{split}_accuracy']:.1%} {metric_name(results)} on "
+        f"{folder}: {cost_text(facts)}; {facts[f'{split}_accuracy']:.1%} {metric_name(results)} on "
         f"{caveat}\nIts timm, ONNX and torch.export forms each give the trained network's "
         "outputs. README.md there shows how to use them."
     )
-
-
-def _cost(facts: dict[str, Any]) -> str:
-    parts = [
-        f"{format_amount(facts['flops'])} FLOPs",
-        f"{format_amount(facts['params'])} parameters",
-    ]
-    return ", ".join(filter(None, [*parts, milliseconds(facts.get("latency_ms"))]))

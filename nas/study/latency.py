@@ -17,10 +17,15 @@ class Latencies:
     """Milliseconds by fingerprint. Measure only while nothing trains on this machine."""
 
     def __init__(self, run: Path) -> None:
-        self._path = run / "latency.json"
+        import torch
+
+        self._path, self._cpu = run / "latency.json", torch.cpu.get_capabilities().get("cpu_name")
         self.known: dict[str, float] = {}
-        if self._path.exists():
-            self.known = json.loads(self._path.read_bytes())
+        if (
+            self._path.exists()
+            and (stored := json.loads(self._path.read_bytes()))["cpu"] == self._cpu
+        ):
+            self.known = stored["milliseconds"]
 
     def measure(self, architectures: Iterable[Architecture]) -> None:
         distinct = {architecture.fingerprint: architecture for architecture in architectures}
@@ -28,7 +33,7 @@ class Latencies:
             from nas.exports.latency import measure
 
             self.known |= zip(new, measure([distinct[key] for key in new]), strict=True)
-            write_json(self._path, self.known)
+            write_json(self._path, {"cpu": self._cpu, "milliseconds": self.known})
 
     def allows(self, architecture: Architecture, limit: float | None) -> bool:
         if limit is None:

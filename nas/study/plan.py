@@ -93,7 +93,9 @@ def _decided(setup: Setup[SearchSettings]) -> SearchSettings:
         settings,
         search=search,
         workers=len(setup.devices),
-        compare=replace(settings.compare, budgets=_compared(setup)),
+        compare=replace(
+            settings.compare, budgets=_compared(setup), fill=settings.compare.fill is not False
+        ),
         baselines=[name for name in FAMILIES if name in names],
     )
 

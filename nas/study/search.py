@@ -41,6 +41,7 @@ class Search:
             self._progress.deadline = self._start + self._allowed
         self._drawing = True
         self._failures: list[str] = []
+        self._unlucky: list[Climber] = []
         self._weightless: set[str] = set()
         self.exhausted = False
         """Whether the space ran out of networks before the search ran out of trials."""
@@ -60,13 +61,16 @@ class Search:
                 self._record(job, outcome)
             self._on_result()
             if len(self._failures) >= max(_FAILURES_IN_A_ROW, len(self._plan.devices)):
-                raise self.failure()
+                raise self._failure()
+        if not any(len(c.scores) == len(self._rungs.lengths) for c in self._climbers.values()):
+            raise self._failure()
+        self._fail_the_unlucky()
         for climber in self._climbers.values():
             if not climber.ended:
                 self._end(climber, TrialState.PRUNED)
         self._study.set_user_attr("finished", effort)
 
-    def failure(self) -> UserError:
+    def _failure(self) -> UserError:
         """The error for a search in which nothing works."""
         trainings = (
             t for trial in self._study.trials for t in trial.user_attrs.get("trainings", [])
@@ -169,13 +173,21 @@ class Search:
         earlier = trial.user_attrs.get("trainings", [])[: len(climber.scores)]
         trial.set_user_attr("trainings", [*earlier, finished])
         self._study.set_user_attr("seconds", elapsed)
-        if outcome.failure:
+        if outcome.failure == DIVERGED:
             self._end(climber, TrialState.FAIL)
             # Once some networks have trained, divergence is only something to learn from.
-            if outcome.failure != DIVERGED or not any(c.scores for c in self._climbers.values()):
+            if not any(other.scores for other in self._climbers.values()):
                 self._failures.append(outcome.failure)
             return
+        if outcome.failure:
+            # The machine may be to blame, so the trial fails only once another is seen to work.
+            # If the search stops before that, it gets a new chance.
+            climber.ended = True
+            self._unlucky.append(climber)
+            self._failures.append(outcome.failure)
+            return
         self._failures.clear()
+        self._fail_the_unlucky()
         if job.images == self._plan.images:
             climber.scores.append(outcome.val_accuracy)
             self._end(climber, TrialState.COMPLETE)
@@ -184,6 +196,10 @@ class Search:
             # After a short training, loss foretells the final ranking better than accuracy does.
             climber.scores.append(-outcome.val_loss)
             trial.set_user_attr("rung_scores", list(climber.scores))
+
+    def _fail_the_unlucky(self) -> None:
+        while self._unlucky:
+            self._end(self._unlucky.pop(), TrialState.FAIL)
 
     def _drop_beaten_weights(self) -> None:
         """A trial that is off the front never returns to it, unless latency thins the front."""

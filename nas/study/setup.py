@@ -102,6 +102,9 @@ class Setup(Generic[S]):
     def config(self, **facts: Any) -> Config:
         return to_config(self.settings, fingerprint=self.dataset.fingerprint, **facts)
 
+    def data_summary(self) -> dict[str, object]:
+        return self.dataset.summary() | {"notes": self.notes}
+
     def describe_data(self) -> str:
         data, task, counts = self.settings.data, self.task, self.dataset.summary()
         source = data.path or data.hub

@@ -16,7 +16,7 @@ from nas.results.run_folder import RESULTS
 from nas.results.summary import by_class
 from nas.results.tables import metric_name, training_length
 from nas.results.verdicts import Entrant, scores
-from nas.study.exporting import export
+from nas.study.exporting import complete_best, export
 from nas.study.latency import Latencies
 from nas.study.session import open_run, print_plan, show_data
 from nas.study.setup import Setup, set_up
@@ -89,21 +89,20 @@ def _train(setup: Setup[TrainSettings], job: Job, device: torch.device) -> Outco
 def _finish(setup: Setup[TrainSettings], config: Config, job: Job, outcome: Outcome) -> None:
     latencies = Latencies(setup.run)
     latencies.measure([job.architecture])
-    facts = export(setup, "best", job, latencies, all_formats=True)
+    facts = export(setup, "best", job, latencies)
     entrant = Entrant(0, "trained", job.architecture, "", [(job, outcome)])
     results = {
         "format": FORMAT,
         "command": "train",
         "metric": setup.settings.metric,
-        "data": setup.dataset.summary(),
+        "data": setup.data_summary(),
         "training": {"images": job.images, "seconds": outcome.seconds, "curve": outcome.curve},
         "test_top5": outcome.test_top5,
-        "per_class": (
-            per_class := scores(entrant, setup.dataset.split("test").labels)["per_class"]
-        ),
+        "per_class": (per_class := scores(entrant, setup.dataset)["per_class"]),
         "exports": {"best": facts},
     }
     write_json(setup.run / RESULTS, results)
+    complete_best(setup)
 
     top5 = "" if outcome.test_top5 is None else f" (top-5 {outcome.test_top5:.1%})"
     print(
@@ -115,4 +114,5 @@ def _finish(setup: Setup[TrainSettings], config: Config, job: Job, outcome: Outc
         print("\n".join(by_class(results, {"accuracy": per_class})))
     print(f"Exported to {Path(setup.run, 'export', 'best')}", flush=True)
     summary = {key: facts[key] for key in ("val_accuracy", "flops", "params", "latency_ms")}
+    del config["command_line"]
     log_training(setup.settings.wandb, setup.run, config, outcome.curve, job.images, summary)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from nas.results.progress import Progress
-from nas.training.job import Job, Outcome
+from nas.training.job import DIVERGED, Job, Outcome
 from nas.training.store import Store
 
 
@@ -68,18 +68,21 @@ class Trainings:
             outcomes |= {job.key: outcome for job, outcome in self.finished()}
         return outcomes
 
-    def best_of(self, choices: Iterable[list[Job]]) -> list[Job | None]:
-        """From each list, the job with the best validation score; None if all of them fail."""
+    def best_of(self, choices: Iterable[list[Job]]) -> list[Job | str]:
+        """From each list, the job with the best validation score, or why that is not known."""
         choices = list(choices)
         outcomes = self.run_all(job for jobs in choices for job in jobs)
-        return [
-            max(
-                (job for job in jobs if not outcomes[job.key].failure),
-                key=lambda job: outcomes[job.key].val_accuracy,
-                default=None,
-            )
-            for jobs in choices
-        ]
+
+        def best(jobs: list[Job]) -> Job | str:
+            failures = [failure for job in jobs if (failure := outcomes[job.key].failure)]
+            # A job that a fault of the machine stopped might have been the best.
+            faults = [failure for failure in failures if failure != DIVERGED]
+            if faults or len(failures) == len(jobs):
+                return "".join((faults or failures)[:1])
+            trained = (job for job in jobs if not outcomes[job.key].failure)
+            return max(trained, key=lambda job: outcomes[job.key].val_accuracy)
+
+        return list(map(best, choices))
 
     def _train(self, job: Job) -> None:
         self._workers.start(job)

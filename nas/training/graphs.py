@@ -44,6 +44,8 @@ class GraphedStep:
             # Capturing records the kernels without running them, so it is not a step.
             with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
                 self._step.compute()
+        except torch.OutOfMemoryError:
+            raise  # no reason to do without graphs from now on
         except RuntimeError as error:
             GraphedStep._has_failed = True
             self._step.reset_scaler()

@@ -9,6 +9,8 @@ from typing import TypeVar
 import torch
 from torch import Tensor, distributed
 
+from nas.errors import UserError
+
 T = TypeVar("T")
 
 # The other processes wait while the first one decodes the images, or scores and exports.
@@ -36,6 +38,8 @@ def process_group(device: str) -> Iterator[torch.device]:
     on_gpu = device.startswith("cuda")
     own = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if on_gpu else device)
     if on_gpu:
+        if own.index >= (count := torch.cuda.device_count()):
+            raise UserError(f"torchrun started more processes than the {count} GPUs here")
         torch.cuda.set_device(own)
     distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo", timeout=_PATIENCE)
     yield own

@@ -51,14 +51,16 @@ class Trainer:
         network, step, advance = self.prepare(job)
         checkpoint, saved = self._store.checkpoint(job), time.monotonic()
         if checkpoint.exists():
-            load_checkpoint(step, checkpoint)
+            start -= load_checkpoint(step, checkpoint)
+        if rank() > 0:
+            torch.manual_seed(hash((job.seed, rank(), step.taken)))  # other units drop out
         while step.taken < step.count:
             advance()
             pulse(step.taken / step.count)
             if step.taken % _STEPS_BETWEEN_CHECKS == 0 and not network.head.bias.isfinite().all():
                 break
             if time.monotonic() - saved > self._checkpoint_seconds and rank() == 0:
-                save_checkpoint(step, checkpoint)
+                save_checkpoint(step, checkpoint, time.perf_counter() - start)
                 saved = time.monotonic()
         average([step.losses, *(b for b in network.buffers() if b.is_floating_point())])
         if rank() > 0:

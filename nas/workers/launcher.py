@@ -17,7 +17,7 @@ class LauncherSettings:
     gpus: Literal[0, 1] = 1
     cpus: Annotated[int, Ge(1)] = 4
     memory_gb: Annotated[int, Ge(1)] = 16
-    minutes: Annotated[int, Ge(5)] = 240
+    minutes: Annotated[int, Ge(10)] = 240
     sbatch: dict[str, Any] = field(default_factory=dict)
 
 
@@ -25,7 +25,7 @@ class Process(Protocol):
     def is_alive(self) -> bool: ...
 
     def last_words(self) -> str:
-        """What is known of why it ended."""
+        """How it ended, and on further lines the end of its log."""
 
 
 class Launcher(Protocol):

@@ -18,7 +18,9 @@ from nas.training.job import Job, Outcome
 from nas.workers.launcher import Launcher, Process
 from nas.workers.mailbox import Mailbox, Message, Silence
 
+_LOG = "faults.log"
 _LEASE_RENEWAL = 5
+_PAUSE_AFTER_REFUSAL = 120
 _FAILED_STARTS = 3  # for each worker, in a row
 
 
@@ -64,7 +66,7 @@ class Pool:
         self._numbers = itertools.count()
         self._queue: deque[_Attempt] = deque()
         self._finished: list[tuple[Job, Outcome]] = []
-        self._hardware = ""
+        self._hardware, self._paused_until = "", 0.0
 
     @property
     def hardware(self) -> str:
@@ -85,7 +87,7 @@ class Pool:
         """The jobs that have ended. Returns early if there are any, or if `count` changes."""
         count, deadline = self.count, time.monotonic() + seconds
         while True:
-            for slot in self._slots:
+            for slot in list(self._slots):
                 if slot.worker:
                     self._check(slot, slot.worker)
             self._dispatch()
@@ -114,10 +116,12 @@ class Pool:
     def _dispatch(self) -> None:
         resting = self._make_room_for_lone_attempts()
         for slot in self._slots:
-            if slot.worker is None and slot not in resting:
-                mailbox = Mailbox(self._folder / str(next(self._numbers)))
-                mailbox.post("setup", **self._setup, device=slot.device)
-                slot.worker = _Worker(self._launcher.start(mailbox.folder), mailbox)
+            if (
+                slot.worker is None
+                and slot not in resting
+                and time.monotonic() > self._paused_until
+            ):
+                self._start_worker(slot)
         for slot in self._slots:
             if not (worker := slot.worker) or not worker.is_ready or worker.attempt:
                 continue
@@ -130,6 +134,18 @@ class Pool:
                 worker.attempt, worker.orders = attempt, worker.orders + 1
                 order = {"job": attempt.job.to_dict(), "time_only": attempt.time_only}
                 worker.mailbox.post("order", number=worker.orders, **order)
+
+    def _start_worker(self, slot: _Slot) -> None:
+        mailbox = Mailbox(self._folder / str(next(self._numbers)))
+        mailbox.post("setup", **self._setup, device=slot.device)
+        try:
+            slot.worker = _Worker(self._launcher.start(mailbox.folder), mailbox)
+        except UserError as refusal:
+            if not (self._workers or self._hardware):
+                raise
+            # It has worked before, so this is a limit on jobs or a controller that restarts.
+            self._paused_until = time.monotonic() + _PAUSE_AFTER_REFUSAL
+            self._note(f"{refusal}; trying again in {_PAUSE_AFTER_REFUSAL} s")
 
     def _make_room_for_lone_attempts(self) -> set[_Slot]:
         """The slots that must stay empty. An idle worker would still hold its memory."""
@@ -150,9 +166,9 @@ class Pool:
         if state == "ready":
             worker.is_ready, slot.failed_starts = True, 0
             self._hardware = status.get("hardware", self._hardware)
-            if worker.attempt and status.get("number") == worker.orders:
-                self._finished.append((worker.attempt.job, Outcome(**status["outcome"])))
-                worker.attempt = None
+        if worker.attempt and status.get("number") == worker.orders:
+            self._finished.append((worker.attempt.job, Outcome(**status["outcome"])))
+            worker.attempt = None
         is_busy = worker.attempt or state == "starting"
         silent = worker.silence.seconds(status | {"orders": worker.orders})
 
@@ -164,8 +180,11 @@ class Pool:
             self._lose(slot, worker, status["reason"], status["trace"], alone=state == "memory")
         elif not is_alive:
             # The system's answer to a lack of memory looks just like this.
-            reason = f"the worker was killed ({worker.process.last_words()})"
-            self._lose(slot, worker, reason, alone=True, counts=bool(state or worker.attempt))
+            how, _, log = worker.process.last_words().partition("\n")
+            counts = bool(state or worker.attempt)
+            self._lose(
+                slot, worker, f"the worker was killed ({how})", log, alone=True, counts=counts
+            )
         elif is_busy and silent > self._hang_seconds:
             self._lose(slot, worker, f"the worker hung for {silent:.0f} s")
 
@@ -182,23 +201,32 @@ class Pool:
         self._stop([slot])
         sequel = "starting another worker"
         if attempt := worker.attempt:
-            if counts and attempt.is_last:
+            needs_room = alone and self._launcher.shares_devices and not attempt.alone_on
+            if counts and attempt.is_last and not needs_room:
                 self._finished.append((attempt.job, Outcome(0, reason)))
                 sequel = f"giving up on {attempt.job.architecture.fingerprint}"
             else:
                 attempt.is_last |= counts
-                if alone and self._launcher.shares_devices:
-                    attempt.alone_on = slot
+                attempt.alone_on = slot if needs_room else attempt.alone_on
                 self._queue.appendleft(attempt)
                 where = f" alone on {slot.device}" if attempt.alone_on else ""
                 sequel = f"trying {attempt.job.architecture.fingerprint} again{where}"
-        with Path(self._setup["run"], "faults.log").open("a", encoding="utf-8") as log:
-            log.write(f"{datetime.now():%Y-%m-%d %H:%M:%S} {reason}; {sequel}\n{trace}")
         # A start that is cancelled in a cluster's queue is common; one that never works is not.
         slot.failed_starts += 0 if worker.is_ready else 1 if counts else 0.25
         if slot.failed_starts >= _FAILED_STARTS:
-            raise UserError(f"workers cannot start on {slot.device}: {reason}")
-        print(f"\nNote: {reason}; {sequel}", file=sys.stderr)
+            self._slots.remove(slot)
+            for waiting in self._queue:
+                waiting.alone_on = None if waiting.alone_on is slot else waiting.alone_on
+            sequel = f"going on with {len(self._slots)} workers"
+        self._note(f"{reason}; {sequel}", trace)
+        if not self._slots:
+            log = Path(self._setup["run"], _LOG)
+            raise UserError(f"workers cannot start on {slot.device}: {reason}; see {log}")
+
+    def _note(self, line: str, trace: str = "") -> None:
+        with Path(self._setup["run"], _LOG).open("a", encoding="utf-8") as log:
+            log.write(f"{datetime.now():%Y-%m-%d %H:%M:%S} {line}\n{trace}")
+        print(f"\nNote: {line}", file=sys.stderr)
 
     def _stop(self, slots: list[_Slot]) -> None:
         self._launcher.stop([slot.worker.process for slot in slots if slot.worker])

@@ -15,6 +15,7 @@ from nas.workers.worker import serve
 if TYPE_CHECKING:
     from submitit import Job
 
+_LOG_LINES = 30
 _QUEUE_SECONDS = 10  # between questions to the controller, which a whole cluster shares
 
 
@@ -55,12 +56,11 @@ class SlurmLauncher:
             slurm_additional_parameters={"no-requeue": True} | options.sbatch,
         )
         try:
-            job = executor.submit(serve, str(mailbox))
+            with submitit.helpers.clean_env():  # this process may be a Slurm job itself
+                job = executor.submit(serve, str(mailbox))
         except FailedJobError as error:
             reason = " ".join(str(error).split())
-            raise UserError(
-                f"Slurm refused a worker: {reason}; see the launcher.* options"
-            ) from None
+            raise UserError(f"Slurm refused a worker: {reason}") from None
         self._queued.add(job.job_id)
         return SlurmJob(job, self)
 
@@ -92,5 +92,5 @@ class SlurmJob:
         return self._launcher.holds(self.job)
 
     def last_words(self) -> str:
-        lines = (self.job.stdout() or "").strip().splitlines()
-        return ": ".join([f"Slurm job {self.job.job_id}", *lines[-1:]])
+        lines = (self.job.stdout() or "").splitlines()[-_LOG_LINES:]
+        return "\n".join([f"Slurm job {self.job.job_id}", *lines, ""])

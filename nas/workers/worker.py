@@ -9,6 +9,7 @@ import threading
 import time
 import traceback
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +21,14 @@ LEASE_SECONDS = 120
 _PULSE_SECONDS = 1
 
 
-def serve(folder: str) -> None:
+def serve(folder: str, *, is_distant: bool = True) -> None:
     mailbox = Mailbox(Path(folder))
-    threading.Thread(target=_end_with_lease, args=(mailbox,), daemon=True).start()
+    done: Message = {}
+    ending = partial(_end_with_lease, mailbox) if is_distant else _end_with_parent
+    threading.Thread(target=ending, daemon=True).start()
 
     def stop(*_: Any) -> None:
-        mailbox.post("status", state="stopped")
+        mailbox.post("status", state="stopped", **done)
         os._exit(0)
 
     # Slurm announces pre-emption by the first, and submitit a time limit by the second.
@@ -33,19 +36,24 @@ def serve(folder: str) -> None:
         signal.signal(getattr(signal, name, signal.SIGTERM), stop)
     mailbox.post("status", state="starting")
     try:
-        _work(mailbox, mailbox.read("setup"))
+        _work(mailbox, mailbox.read("setup"), done)
     except Exception as error:
         # The process ends, because an error can leave a GPU unusable for it.
         reason = f"{type(error).__name__}: {error}".strip().splitlines()[0]
         state = "error"
-        if re.search("memory|alloc", reason, re.IGNORECASE):
+        if re.search(
+            "out ?of ?memory|MemoryError|ALLOC_FAILED|allocate memory|bad_alloc",
+            reason,
+            re.IGNORECASE,
+        ):
             state, reason = "memory", f"out of memory ({reason[:200]})"
         elif isinstance(error, OSError):
             state, reason = "disk", str(error)
         mailbox.post("status", state=state, reason=reason, trace=traceback.format_exc())
 
 
-def _work(mailbox: Mailbox, setup: Message) -> None:
+def _work(mailbox: Mailbox, setup: Message, done: Message) -> None:
+    """`done` is kept up to date with the last order that was carried out."""
     import torch
 
     from nas.data.dataset import Dataset
@@ -81,12 +89,15 @@ def _work(mailbox: Mailbox, setup: Message) -> None:
         else:
             outcome = trainer.run(job, pulse)
         assert outcome is not None
-        mailbox.post("status", state="ready", number=number, outcome=asdict(outcome))
+        done.update(number=number, outcome=asdict(outcome))
+        mailbox.post("status", state="ready", **done)
 
 
 def _end_with_lease(mailbox: Mailbox) -> None:
     coordinator, silence = Mailbox(mailbox.folder.parent), Silence()
-    while mailbox.folder.exists() and silence.seconds(coordinator.read("lease")) < LEASE_SECONDS:
+    # The worker's own messages bring its folder back, but not this file.
+    setup = mailbox.folder / "setup"
+    while setup.exists() and silence.seconds(coordinator.read("lease")) < LEASE_SECONDS:
         time.sleep(1)
     os._exit(1)
 
@@ -97,5 +108,4 @@ def _end_with_parent() -> None:
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    serve(sys.argv[1])
+    serve(sys.argv[1], is_distant=False)

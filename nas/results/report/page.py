@@ -1,6 +1,5 @@
 """Everything that the template shows, worked out from the results and the stored architectures."""
 
-import shlex
 from collections.abc import Iterator
 from itertools import accumulate
 from pathlib import Path
@@ -11,11 +10,11 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from nas.results import tables
+from nas.results.answer import answer
 from nas.results.description import part_rows
 from nas.results.figures import colour
 from nas.results.progress import format_duration
 from nas.results.reading import Results
-from nas.results.report.answer import answer
 from nas.results.report.charts import Chart, Scale, percent
 from nas.results.report.knobs import FEWEST_TRIALS, knob_effects, show
 from nas.results.statistics import seed_mean
@@ -36,9 +35,8 @@ def render(results: Results, run: Path) -> str:
     trials.sort(key=lambda t: (t["number"] in on_front, t["images"], t["val_accuracy"]))
     front = [trial for trial in trials if trial["number"] in on_front]
     drawn = {trial["number"]: trial for trial in trials[-max(MOST_DRAWN, len(front)) :]}
-    rows = results["comparison"]
-    top = {row["entrant"]: row for row in rows if row["budget"] == results["budget"]["flops"]}
-    baselines = [row for row in rows if row["entrant"] != "searched"]
+    top = tables.at_full_budget(results)
+    baselines = [row for row in results["comparison"] if row["entrant"] != "searched"]
 
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
@@ -52,6 +50,7 @@ def render(results: Results, run: Path) -> str:
         "colour": colour,
         "duration": format_duration,
         "interval": seed_mean,
+        "margin": tables.margin,
         "mean": mean,
         "ms": tables.milliseconds,
         "points": tables.points,
@@ -59,7 +58,7 @@ def render(results: Results, run: Path) -> str:
     }
     return environment.get_template("page.html").render(
         results=results,
-        answer=answer(results),
+        answer=answer(results, run),
         metric=tables.metric_name(results),
         length=tables.training_length(results),
         adaptation=" ".join(adaptation(results)),
@@ -122,19 +121,12 @@ def _baseline(row: Results, run: Path) -> dict[str, Any]:
 def _details(
     title: str, score: str, row: Results, run: Path, export: str | None, is_drawn: bool
 ) -> dict[str, Any]:
-    file = run / "architectures" / f"{row['fingerprint']}.json"
-    arch = shlex.quote(f"arch={file.as_posix()}")
-    cost = [f"{format_amount(row['flops'])} FLOPs", f"{format_amount(row['params'])} parameters"]
-    lines = [f"python -m nas.train {arch}  # add the search's data options"]
+    code = tables.train_command(run, row)
     if export:
-        lines = [f"model = nas.load({(run / 'export' / export).as_posix()!r})"]
+        code = f"model = nas.load({(run / 'export' / export).as_posix()!r})"
     elif not is_drawn:
-        lines.append(f"python -m nas.describe {arch}  # draws it")
-    return {
-        "title": title,
-        "facts": ", ".join(filter(None, [score, *cost, tables.milliseconds(row["latency_ms"])])),
-        "code": "\n".join(lines),
-    }
+        code += f"\npython -m nas.describe {tables.arch_option(run, row)}  # draws it"
+    return {"title": title, "facts": f"{score}, {tables.cost_text(row)}", "code": code}
 
 
 def _diagrams(store: Store, row: Results) -> Markup:

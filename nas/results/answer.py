@@ -1,9 +1,11 @@
-"""The report's first sentences."""
+"""A search's answer in two sentences."""
 
+from pathlib import Path
 from statistics import mean
+from typing import NamedTuple
 
 from nas.results.reading import Results
-from nas.results.tables import metric_name, points, training_length
+from nas.results.tables import at_full_budget, metric_name, points, train_command, training_length
 from search_spaces.budget import format_amount
 
 _RELATIONS = {
@@ -13,15 +15,22 @@ _RELATIONS = {
 }
 
 
-def answer(results: Results) -> tuple[str, str]:
+class Answer(NamedTuple):
+    headline: str
+    details: str
+    command: str = ""
+    """Trains the baseline that won, if one did."""
+
+
+def answer(results: Results, run: Path) -> Answer:
     """Which network to take, and how it compares."""
     if not results["finished"]:
-        return (
+        return Answer(
             f"No answer yet: the search has {len(results['trials'])} trials so far.",
             "Its finalists have not been retrained and compared with the baselines.",
         )
     best, budget = results["exports"]["best"], results["budget"]["flops"]
-    rows = {row["entrant"]: row for row in results["comparison"] if row["budget"] == budget}
+    rows, command = at_full_budget(results), ""
     verdicts = [verdict for verdict in results["verdicts"] if verdict["budget"] == budget]
     score = "untested, because its fresh seeds failed"
     if best["test_accuracy"] is not None:
@@ -29,11 +38,12 @@ def answer(results: Results) -> tuple[str, str]:
     headline = f"Take export/best: {score}, at {format_amount(best['flops'])} FLOPs."
     if winners := [rows[v["against"]] for v in verdicts if v["verdict"] == "worse"]:
         winner = max(winners, key=lambda row: mean(row["test_accuracy"]))
+        theirs, ours = (mean(row["test_accuracy"]) for row in (winner, rows["searched"]))
         headline = (
-            f"The search lost to {winner['entrant']}: take that, at "
-            f"{mean(winner['test_accuracy']):.1%} test {metric_name(results)} and "
-            f"{format_amount(winner['flops'])} FLOPs, rather than export/best ({score})."
+            f"The search lost to {winner['entrant']}, {ours:.1%} to {theirs:.1%} test "
+            f"{metric_name(results)}: train that network instead."
         )
+        command = train_command(run, winner)
 
     clauses = [
         f"{relation} {' and '.join(rivals)}"
@@ -42,6 +52,7 @@ def answer(results: Results) -> tuple[str, str]:
     ]
     if withheld := [row["against"] for row in results["withheld"] if row["budget"] == budget]:
         clauses.append(f"has no verdict against {' or '.join(withheld)}")
-    return headline, (
+    details = (
         f"Trained on {training_length(results)}, the searched network {'; it '.join(clauses)}."
     )
+    return Answer(headline, details, command)
