@@ -39,6 +39,8 @@ compare:
   budgets: auto
   # Whether baselines use up the budget, block by block, where one width for all leaves a gap.
   fill: auto
+  # Each entrant trains at the best of these multiples of the learning rate, on validation data.
+  rates: [1]
 
 recipe:
   images: auto

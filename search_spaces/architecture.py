@@ -108,7 +108,10 @@ class Architecture:
     @staticmethod
     def from_json(text: str | bytes) -> Architecture:
         document = json.loads(text)
-        if not isinstance(document, dict) or document.get("type") != "Architecture":
+        if not isinstance(document, dict) or document.get("type") not in (
+            "Architecture",
+            "Borrowed",
+        ):
             raise ValueError("this JSON is not an architecture")
         if (found := document.pop("format", None)) != FORMAT:
             raise ValueError(f"the architecture has format {found}; this release reads {FORMAT}")
@@ -116,7 +119,20 @@ class Architecture:
         return architecture
 
 
-_TYPES = {kind.__name__: kind for kind in (Conv, Pool, Concat, Residual, Stage, Head, Architecture)}
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Borrowed(Architecture):
+    """One of timm's models in place of the stages. The counts are without the head."""
+
+    model: str
+    features: int
+    flops: int
+    params: int
+
+
+_TYPES = {
+    kind.__name__: kind
+    for kind in (Conv, Pool, Concat, Residual, Stage, Head, Architecture, Borrowed)
+}
 
 
 def _is_count(value: Any) -> bool:
@@ -125,9 +141,7 @@ def _is_count(value: Any) -> bool:
 
 _RULES: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(("channels", "stride", "size", "classes"), _is_count),
-    **dict.fromkeys(
-        ("stages", "blocks", "branches", "body"), lambda v: type(v) is tuple and v != ()
-    ),
+    **dict.fromkeys(("blocks", "branches", "body"), lambda v: type(v) is tuple and v != ()),
     "kernel": lambda v: (
         _is_count(v) or (type(v) is tuple and len(v) == 2 and all(map(_is_count, v)))
     ),

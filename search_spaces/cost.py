@@ -4,7 +4,16 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from search_spaces.architecture import Architecture, Chain, Concat, Conv, Node, Pool, Residual
+from search_spaces.architecture import (
+    Architecture,
+    Borrowed,
+    Chain,
+    Concat,
+    Conv,
+    Node,
+    Pool,
+    Residual,
+)
 
 
 class Shape(NamedTuple):
@@ -40,6 +49,8 @@ class Block(NamedTuple):
 def cost(architecture: Architecture) -> Cost:
     """The multiply-adds of convolutions and linear layers for one image, and the parameters."""
     trunk = measure(architecture.blocks, input_shape(architecture))
+    if isinstance(architecture, Borrowed):
+        trunk = Measure(Shape(architecture.features, 1, 1), architecture.flops, architecture.params)
     classes = architecture.head.classes
     weights = trunk.shape.channels * classes
     return Cost(trunk.flops + weights, trunk.params + weights + classes)

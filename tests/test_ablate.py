@@ -55,7 +55,7 @@ def test_learning_rates_are_chosen_on_validation_data(ablate):
         (job for job in tried if not job.test), key=lambda job: workers.store.get(job).val_accuracy
     )
     assert [job.recipe for job in tried if job.test] == [best.recipe] * 3
-    assert plain["note"] == f"learning rate {best.recipe.learning_rate:.3g}"
+    assert plain["learning_rate"] == best.recipe.learning_rate
 
 
 def test_a_users_claim_runs_in_place_of_the_papers(ablate):

@@ -115,7 +115,9 @@ def test_presets_set_the_augmentation_and_single_options_win():
     assert (data.flip, data.shift, data.crop) == (False, 0, 0.35)
 
 
-@pytest.mark.parametrize("name", ["search", "train", "ablate", "describe", "report", "export"])
+@pytest.mark.parametrize(
+    "name", ["search", "compare", "train", "ablate", "describe", "report", "export"]
+)
 def test_help_needs_no_heavy_import(name):
     result = command(name, "--help", python=["-X", "importtime"])
     assert result.stdout.startswith(f"usage: python -m nas.{name}")

@@ -113,6 +113,7 @@ def test_a_file_is_adapted_to_other_images_and_a_budget(tmp_path):
         ("inception_v3", {"stage_a": {"n": 7}}, "no effect on inception_v3: 'stage_a.n'"),
         ({"size": -3}, {}, "bad Architecture node: size is -3"),
         ({"stages": [{"type": "Stage", "name": "../x", "blocks": [1]}]}, {}, "name is '../x'"),
+        ({"stages": []}, {}, "it has no stages"),
         ({"stages": [5]}, {}, "cannot read the architecture"),
         ({}, {"stem": {"stride": 2}}, "not one from a file"),
     ],

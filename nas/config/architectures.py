@@ -88,6 +88,8 @@ def _read(path: Path) -> Architecture:
         )
     try:
         architecture = Architecture.from_json(file.read_bytes())
+        if not architecture.stages:
+            raise ValueError("it has no stages; a model of timm's is trained with timm")
         cost(architecture)
     except (ValueError, TypeError, AttributeError) as error:
         raise UserError(f"cannot read the architecture {file}: {error}") from None

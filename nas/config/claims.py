@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from nas.config.compose import CONF, read_yaml
-from nas.config.settings import AblateSettings, Positive, RecipeSettings
+from nas.config.settings import AblateSettings, Rates, RecipeSettings
 from nas.config.validation import validate
 from nas.errors import UserError, some, users_fault
 from search_spaces import Space
@@ -39,7 +39,7 @@ class Claim:
 
 @dataclass(frozen=True)
 class _Rates:
-    rates: list[Positive]
+    rates: Rates
 
 
 def read_claims(settings: AblateSettings) -> list[Claim]:

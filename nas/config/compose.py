@@ -13,6 +13,7 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from nas.config.settings import INHERITED
 from nas.config.validation import validate
 from nas.errors import UserError
 from search_spaces.knobs import GROUPS as PART_GROUPS
@@ -25,13 +26,13 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 GROUPS = {
     "space": "space",
-    "data": "recipe",
-    "augment": "recipe",
-    "recipe": "recipe",
-    "profile": "recipe",
+    "data": "data.name",
+    "augment": "data.flip",
+    "recipe": "recipe.optimizer",
+    "profile": "recipe.optimizer",
     "launcher": "launcher",
 }
-"""Each config group, and the section that a command must have to take it."""
+"""Each config group, and the option that a command must have to take it."""
 # Sections that take any name. Whoever reads them has better words for what is wrong with one.
 _OPEN = ("space.", "knobs.", "launcher.sbatch.")
 
@@ -100,7 +101,9 @@ def _picked(kind: Any, config: dict[str, Any]) -> dict[str, Any]:
     picked = {}
     for option in fields(kind):
         value = config.get(option.name, None if option.default is MISSING else option.default)
-        if is_dataclass(option.type):
+        if option.metadata == INHERITED:
+            value = None
+        elif is_dataclass(option.type):
             value = _picked(option.type, value or {})
         elif value is None and option.default_factory is not MISSING:
             value = option.default_factory()

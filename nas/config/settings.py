@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 from itertools import pairwise
 from typing import Annotated, Any, Literal
 
-from annotated_types import Ge, Gt, Le, Lt
+from annotated_types import Ge, Gt, Le, Lt, MinLen
 from pydantic import BeforeValidator, Strict
 
 from nas.data.settings import DataSettings
@@ -22,7 +22,12 @@ Auto = Literal["auto"]
 Amount = Annotated[int, BeforeValidator(parse_amount)]
 Count = Annotated[int, Strict(), Ge(1)]
 Positive = Annotated[float, Gt(0)]
-FamilyName = Annotated[str, BeforeValidator(lambda name: family_named(name).name)]
+TIMM = "timm:"
+Baseline = Annotated[
+    str,
+    BeforeValidator(lambda name: name if str(name).startswith(TIMM) else family_named(name).name),
+]
+Rates = Annotated[list[Positive], MinLen(1)]
 Thresholds = dict[str, Positive]
 SamplerName = Literal["default", "random", "tpe", "nsga2", "gp"]
 
@@ -78,6 +83,7 @@ class SeedSettings:
 class CompareSettings(SeedSettings):
     budgets: list[Amount] | Auto
     fill: bool | Auto = False
+    rates: Rates = field(default_factory=lambda: [1.0])
 
 
 @dataclass(frozen=True)
@@ -153,7 +159,7 @@ class SearchSettings(StudySettings):
     budget: TimedBudgetSettings
     search: EffortSettings
     compare: CompareSettings
-    baselines: list[FamilyName] | Auto = field(
+    baselines: list[Baseline] | Auto = field(
         default_factory=lambda: ["inception_v3", "inception_v4"]
     )
     principles: PrincipleSettings = field(default_factory=PrincipleSettings)
@@ -188,3 +194,41 @@ class ReportSettings:
 class ExportSettings:
     run: str
     budget: TimedBudgetSettings
+
+
+INHERITED = {"inherited": True}
+"""Marks an option that stays as the run has it, unless it is given."""
+
+
+@dataclass(frozen=True)
+class LengthChanges:
+    images: Amount | None = field(default=None, metadata=INHERITED)
+    epochs: Positive | None = field(default=None, metadata=INHERITED)
+
+
+@dataclass(frozen=True)
+class CompareChanges:
+    seeds: Annotated[int, Ge(3), Lt(1000)] | None = field(default=None, metadata=INHERITED)
+    budgets: list[Amount] | None = field(default=None, metadata=INHERITED)
+    rates: Rates | None = field(default=None, metadata=INHERITED)
+    fill: bool | None = field(default=None, metadata=INHERITED)
+
+
+@dataclass(frozen=True)
+class DataChanges:
+    path: str | None = field(default=None, metadata=INHERITED)
+    cache: str | None = field(default=None, metadata=INHERITED)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepeatSettings:
+    run: str
+    device: str
+    workers: Count | Auto
+    launcher: LauncherSettings
+    checkpoint_minutes: Positive
+    hang_minutes: Positive
+    recipe: LengthChanges
+    compare: CompareChanges
+    data: DataChanges
+    baselines: list[Baseline] | None = field(default=None, metadata=INHERITED)

@@ -61,7 +61,7 @@ class FlatParameters:
 
     def backward(self, loss: Tensor) -> None:
         """Replace the gradients by those of this loss."""
-        found = torch.autograd.grad(loss, self._leaves)
+        found = torch.autograd.grad(loss, self._leaves, materialize_grads=True)
         for dtype in dict.fromkeys(gradient.dtype for gradient in found):  # a GPU kernel for each
             chosen = [index for index, gradient in enumerate(found) if gradient.dtype == dtype]
             torch._foreach_copy_([self._gradients[i] for i in chosen], [found[i] for i in chosen])

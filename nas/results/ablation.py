@@ -20,7 +20,7 @@ def ablation_rows(entrants: Sequence[Entrant], dataset: Dataset) -> list[Row]:
     """Each variant's scores, and its verdict against the first or why that is withheld."""
     control, rows = entrants[0], []
     for entrant in entrants:
-        row: Row = {"name": entrant.name, "note": entrant.note}
+        row: Row = {"name": entrant.name}
         if not entrant.problem:
             row |= scores(entrant, dataset)
         if problem := entrant.problem or control.problem:
@@ -36,7 +36,7 @@ def ablation_rows(entrants: Sequence[Entrant], dataset: Dataset) -> list[Row]:
 def summarize_ablation(results: Results, run: Path) -> str:
     claims = results["claims"]
     against = f"against the control (points, 95% interval, {results['training']['seeds']} seeds)"
-    cells = [_cells(row) for claim in claims for row in claim["variants"]]
+    cells = [_cells(row, len(claim["rates"]) > 1) for claim in claims for row in claim["variants"]]
     header, *body = aligned([("", "FLOPs", "params", "test", against), *cells], left=(0, 4))
     lines, each = ["", _title(results), header], iter(body)
     for claim in claims:
@@ -89,7 +89,7 @@ def _title(results: Results) -> str:
     )
 
 
-def _cells(row: Row) -> tuple[str, ...]:
+def _cells(row: Row, is_tuned: bool) -> tuple[str, ...]:
     result = f"{row['verdict']:7} {points(row)}" if "verdict" in row else "control"
     if "withheld" in row:
         result = f"no verdict ({row['withheld']})"
@@ -100,5 +100,5 @@ def _cells(row: Row) -> tuple[str, ...]:
         format_amount(row["flops"]),
         format_amount(row["params"]),
         f"{mean(row['test_accuracy']):.1%}",
-        ", ".join(filter(None, [result, row["note"]])),
+        result + f", learning rate {row['learning_rate']:.3g}" * is_tuned,
     )

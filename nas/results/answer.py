@@ -29,13 +29,18 @@ def answer(results: Results, run: Path) -> Answer:
             f"No answer yet: the search has {len(results['trials'])} trials so far.",
             "Its finalists have not been retrained and compared with the baselines.",
         )
-    best, budget = results["exports"]["best"], results["budget"]["flops"]
+    # The longest training decides. A comparison made before the search was extended is outdated.
+    current = [c for c in results["comparisons"] if c["asked"]["trials"] == len(results["trials"])]
+    own = results | {"exports": {"best": results["exports"]["best"]}}
+    rounds = [own, *(results | later for later in current if later["exports"])]
+    results = max(reversed(rounds), key=lambda each: each["training"]["images"])
+    ((name, best),), budget = results["exports"].items(), results["budget"]["flops"]
     rows, command = at_full_budget(results), ""
     verdicts = [verdict for verdict in results["verdicts"] if verdict["budget"] == budget]
     score = "untested, because its fresh seeds failed"
     if best["test_accuracy"] is not None:
         score = f"{best['test_accuracy']:.1%} test {metric_name(results)}"
-    headline = f"Take export/best: {score}, at {format_amount(best['flops'])} FLOPs."
+    headline = f"Take export/{name}: {score}, at {format_amount(best['flops'])} FLOPs."
     if winners := [rows[v["against"]] for v in verdicts if v["verdict"] == "worse"]:
         winner = max(winners, key=lambda row: mean(row["test_accuracy"]))
         theirs, ours = (mean(row["test_accuracy"]) for row in (winner, rows["searched"]))

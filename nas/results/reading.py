@@ -13,6 +13,7 @@ from nas.results.record import TrialRecord
 from nas.results.run_folder import PROGRESS, RESULTS
 
 FORMAT = 1
+COMPARISONS = "comparisons"
 Results = dict[str, Any]
 
 
@@ -31,7 +32,7 @@ def read_results(run: Path, *, finished: bool = False) -> Results:
                 raise ValueError(f"it has format {found}; this release reads {FORMAT}")
             if command := results.get("command"):
                 raise ValueError(f"it is from nas.{command}")
-            return _completed(results, run)
+            return completed(results, run)
         except (FileNotFoundError, NotADirectoryError):
             continue
         except (ValueError, KeyError, TypeError) as error:
@@ -41,17 +42,26 @@ def read_results(run: Path, *, finished: bool = False) -> Results:
     raise UserError(f"run={run} holds no search; name the folder that nas.search wrote")
 
 
-def _completed(results: Results, run: Path) -> Results:
-    """Fill in what the first release did not record."""
+def completed(results: Results, run: Path) -> Results:
+    """With the run's config and later comparisons, and what the first release did not record."""
     config = run / "config.yaml"
     options = yaml.safe_load(config.read_bytes()) if config.exists() else {}
     trials = [trial["fingerprint"] for trial in results["trials"][:3]]
     identity = json.dumps([options.get("seed"), results["data"]["fingerprint"], trials])
     about: Results = {"command": "", "seconds": None, "hardware": "", "versions": {}}
     about["id"] = hashlib.sha256(identity.encode()).hexdigest()[:12]
-    results = {"finished": True, "metric": "accuracy", "earlier": [], "run": about, **results}
+    results = {
+        "finished": True,
+        "metric": "accuracy",
+        "earlier": [],
+        "cheapest": [],
+        "run": about,
+        **results,
+    }
     results["run"]["name"] = run.resolve().name
     results["options"] = {name: value for name, value in options.items() if name != "command_line"}
+    later = (json.loads(path.read_bytes()) for path in run.glob(f"{COMPARISONS}/[!.]*.json"))
+    results["comparisons"] = sorted(later, key=lambda comparison: comparison["number"])
     results["data"].setdefault("notes", [])
     results["budget"].setdefault("latency_ms", None)
     results["trials"] = [

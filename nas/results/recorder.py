@@ -13,7 +13,7 @@ from optuna import Study
 
 from nas.data.dataset import Dataset
 from nas.files import write_json
-from nas.results.reading import FORMAT, Results, read_results
+from nas.results.reading import FORMAT, Results, completed, read_results
 from nas.results.record import TrialRecord, pareto_front, trial_records
 from nas.results.run_folder import EARLIER, PROGRESS, RESULTS
 from nas.results.verdicts import Entrant, judge
@@ -38,7 +38,7 @@ class Recorder:
 
     def update(self, study: Study, *, now: bool = False) -> None:
         if (start := time.monotonic()) >= self._due or now:
-            write_json(self._run / PROGRESS, self._results(trial_records(study), []))
+            write_json(self._run / PROGRESS, self._results(trial_records(study), [], {}))
             self._due = start + max(_SHORTEST_PAUSE, _PAUSE_PER_WRITE * (time.monotonic() - start))
 
     def finish(
@@ -49,16 +49,19 @@ class Recorder:
         latencies: Mapping[str, float],
     ) -> Results:
         trials = [replace(trial, latency_ms=latencies.get(trial.fingerprint)) for trial in trials]
-        results = self._results(trials, entrants)
+        results = self._results(trials, entrants, latencies)
         results.update(finished=True, exports=exports)
-        for row in results["comparison"]:
-            row["latency_ms"] = latencies[row["fingerprint"]]
-        write_views(self._run, results | {"options": self._config})
+        write_views(self._run, completed(results, self._run))
         write_json(self._run / RESULTS, results)  # last, because it says that all else is there
         (self._run / PROGRESS).unlink(missing_ok=True)
         return results
 
-    def _results(self, trials: Sequence[TrialRecord], entrants: Sequence[Entrant]) -> Results:
+    def _results(
+        self,
+        trials: Sequence[TrialRecord],
+        entrants: Sequence[Entrant],
+        latencies: Mapping[str, float],
+    ) -> Results:
         config = self._config
         return {
             "format": FORMAT,
@@ -78,7 +81,7 @@ class Recorder:
             },
             "trials": [vars(trial) for trial in trials],
             "front": [trial.number for trial in pareto_front(trials)],
-            **judge(entrants, self._dataset),
+            **judge(entrants, self._dataset, latencies),
             "exports": {},
             "earlier": self._earlier(),
         }

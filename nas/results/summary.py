@@ -1,6 +1,6 @@
 """A search's results as a few lines for the terminal."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import mean
 
@@ -9,6 +9,7 @@ from nas.results.reading import Results
 from nas.results.tables import (
     aligned,
     at_full_budget,
+    cheapest_match,
     majority_score,
     metric_name,
     milliseconds,
@@ -19,17 +20,40 @@ from search_spaces.assembly import SMALLEST_UNPADDED
 from search_spaces.budget import format_amount
 
 _COST = "FLOPs", "params", "latency"
+_CAVEAT = "Verdicts hold for this training length only. One FLOP is one multiply-add."
 _MOST_CLASSES = 12
 
 
 def summarize(results: Results, run: Path) -> str:
-    budgets = {row["budget"] for row in results["verdicts"] + results["withheld"]}
-    sections = [_front(results)]
-    sections += [_comparison(results, budget) for budget in sorted(budgets, reverse=True)]
+    sections = [_front(results), *_comparisons(results)]
     if (top := at_full_budget(results)) and results["metric"] == "balanced_accuracy":
         sections.append(by_class(results, {name: row["per_class"] for name, row in top.items()}))
     sections.append(_closing(results, run))
+    return _joined(sections)
+
+
+def summarize_comparison(results: Results, later: Results, run: Path) -> str:
+    headline, _, command = answer(results, run)
+    closing = [
+        _CAVEAT,
+        f"The test split has now been used in {test_uses(results)} comparisons.",
+        *filter(None, [headline, command]),
+        f"Report: {run / 'report.html'}",
+    ]
+    return _joined([*_comparisons(results | later), closing])
+
+
+def test_uses(results: Results) -> int:
+    return int(results["finished"]) + len(results["earlier"]) + len(results["comparisons"])
+
+
+def _joined(sections: Iterable[Iterable[str]]) -> str:
     return "\n" + "\n\n".join("\n".join(lines) for lines in sections)
+
+
+def _comparisons(results: Results) -> list[Iterator[str]]:
+    budgets = {row["budget"] for row in results["verdicts"] + results["withheld"]}
+    return [_comparison(results, budget) for budget in sorted(budgets, reverse=True)]
 
 
 def by_class(results: Results, columns: Mapping[str, Sequence[float | None]]) -> Iterator[str]:
@@ -96,19 +120,26 @@ def _comparison(results: Results, budget: int) -> Iterator[str]:
         yield from aligned([("", *_COST, *scores, against), *table], left=(0, len(table[0]) - 1))
     for row in at_budget("withheld"):
         yield f"  no verdict against {row['against']} ({row['reason']})"
+    if len({row["budget"] for row in results["comparison"]}) > 1:
+        for row in rows:
+            if match := cheapest_match(results, row):
+                yield f"  the cheapest match for {row['entrant']} is {match}"
+    if len({row["learning_rate"] for row in rows}) > 1:
+        rates = (f"{row['entrant']} {row['learning_rate']:.3g}" for row in rows)
+        yield f"  learning rates, chosen on validation data: {', '.join(rates)}"
     if chosen := [row for row in rows if row["entrant"] in ("searched", "rescaled")]:
         yield "  " + "; ".join(f"{row['entrant']} is {row['note']}" for row in chosen)
 
 
 def _closing(results: Results, run: Path) -> Iterator[str]:
-    yield "Verdicts hold for this training length only. One FLOP is one multiply-add."
+    yield _CAVEAT
     yield "Latency is for one image, in ONNX Runtime on one thread of this machine's CPU."
     yield from adaptation(results)
     score = results["exports"]["best"]["test_accuracy"]
     tested = "untested: its fresh seeds failed"
     if score is not None:
         tested = f"{score:.1%} {metric_name(results)} on the test split"
-    if (advice := answer(results, run)).command:
+    if (advice := answer(results | {"comparisons": []}, run)).command:
         yield f"{advice.headline}\n  {advice.command}"
     whose = " of the search" if advice.command else ""
     yield f"Best network{whose}: {run / 'export' / 'best'} ({tested})"

@@ -44,8 +44,19 @@ def at_full_budget(results: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     return {row["entrant"]: row for row in results["comparison"] if row["budget"] == budget}
 
 
+def cheapest_match(results: Mapping[str, Any], row: Mapping[str, Any]) -> str:
+    """The cheapest searched network that matches this entrant, if any does."""
+    for match in results["cheapest"]:
+        if (match["budget"], match["against"]) == (row["budget"], row["entrant"]):
+            share = match["flops"] / row["flops"]
+            return f"{match['note']}, at {share:.0%} of its FLOPs ({points(match)})"
+    return ""
+
+
 def train_command(run: Path, row: Mapping[str, Any]) -> str:
     """How to get a network whose weights were not kept."""
+    if (name := row.get("entrant", "")).startswith("timm:"):
+        return f"model = timm.create_model({name.removeprefix('timm:')!r})"
     return (
         f"python -m nas.train {arch_option(run, row)}  # add the search's data and recipe options"
     )

@@ -1,6 +1,6 @@
 """Networks trained on fresh seeds, their scores, and the verdicts between them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,6 +50,7 @@ def scores(entrant: Entrant, dataset: Dataset) -> Row:
         "fingerprint": entrant.architecture.fingerprint,
         **cost(entrant.architecture)._asdict(),
         "seeds": [job.seed for job, _ in entrant.trainings],
+        "learning_rate": entrant.trainings[0][0].recipe.learning_rate,
         "val_accuracy": [outcome.val_accuracy for outcome in outcomes],
         "test_accuracy": [outcome.test_accuracy for outcome in outcomes],
         "test_top5": [o.test_top5 for o in outcomes if o.test_top5 is not None],
@@ -74,14 +75,17 @@ def verdict(ours: Entrant, theirs: Entrant, dataset: Dataset) -> Row:
     }
 
 
-def judge(entrants: Sequence[Entrant], dataset: Dataset) -> dict[str, list[Row]]:
+def judge(
+    entrants: Sequence[Entrant], dataset: Dataset, latencies: Mapping[str, float]
+) -> dict[str, list[Row]]:
     """The searched network against every other entrant at its budget."""
     searched = {entrant.budget: entrant for entrant in entrants if entrant.name == "searched"}
-    rows: dict[str, list[Row]] = {"comparison": [], "verdicts": [], "withheld": []}
+    rows: dict[str, list[Row]] = {"comparison": [], "verdicts": [], "withheld": [], "cheapest": []}
     for entrant in entrants:
         if not entrant.problem:
             about = {"budget": entrant.budget, "entrant": entrant.name, "note": entrant.note}
-            rows["comparison"].append(about | scores(entrant, dataset))
+            row: Row = about | scores(entrant, dataset)
+            rows["comparison"].append(row | {"latency_ms": latencies.get(row["fingerprint"])})
         if (ours := searched[entrant.budget]) is entrant:
             continue
         pair = {"budget": entrant.budget, "against": entrant.name}
@@ -89,4 +93,18 @@ def judge(entrants: Sequence[Entrant], dataset: Dataset) -> dict[str, list[Row]]
             rows["withheld"].append(pair | {"reason": problem})
         else:
             rows["verdicts"].append(pair | verdict(ours, entrant, dataset))
+        if not entrant.problem and (match := _cheapest_match(searched.values(), entrant, dataset)):
+            rows["cheapest"].append(pair | match)
     return rows
+
+
+def _cheapest_match(searched: Iterable[Entrant], rival: Entrant, dataset: Dataset) -> Row | None:
+    """Of the networks retrained at any budget, the cheapest that is not a point behind."""
+    matches: list[Row] = [
+        {"note": ours.note, "flops": cost(ours.architecture).flops} | gap
+        for ours in searched
+        if ours.architecture
+        and not ours.problem
+        and (gap := verdict(ours, rival, dataset))["matches"]
+    ]
+    return min(matches, key=lambda match: match["flops"], default=None)

@@ -13,6 +13,7 @@ from nas.results.progress import Progress, format_duration
 from nas.results.reading import FORMAT
 from nas.results.run_folder import RESULTS
 from nas.results.verdicts import Entrant
+from nas.study.comparison import retrain
 from nas.study.session import open_run, open_workers, print_plan, show_data
 from nas.study.setup import Setup, set_up
 from nas.study.trainings import Trainings
@@ -38,13 +39,21 @@ def ablate(settings: AblateSettings, claims: Sequence[Claim]) -> None:
             time = format_duration((tunings + retrainings) * work / speed)
             trainings = f"{tunings + retrainings} trainings in about {time}"
             print_plan(setup, f"budget {setup.budget}", workers.hardware, trainings)
-            entrants = _train(
-                setup,
-                [variant.name for claim in claims for variant in claim.variants],
-                options,
-                Trainings(Store(setup.run), workers, progress),
-                (tunings * work, retrainings * work),
-            )
+            entrants = [
+                Entrant(flops, variant.name, jobs[0].architecture, "")
+                if jobs
+                else Entrant(flops, variant.name, None, f"it does not fit {setup.budget}")
+                for variant, jobs in zip(
+                    (v for c in claims for v in c.variants), options, strict=True
+                )
+            ]
+            with progress.phase("Training the variants", (tunings + retrainings) * work, 0):
+                seeds = setup.fresh_seeds(settings.compare.seeds)
+                entrants = retrain(
+                    entrants, options, seeds, Trainings(Store(setup.run), workers, progress)
+                )
+        if all(entrant.problem for entrant in entrants):
+            raise UserError(f"every variant failed ({entrants[0].problem})")
 
         each = iter(entrants)
         results = {
@@ -59,6 +68,7 @@ def ablate(settings: AblateSettings, claims: Sequence[Claim]) -> None:
                 {
                     "name": claim.name,
                     "claim": claim.statement,
+                    "rates": claim.rates,
                     "variants": ablation_rows([next(each) for _ in claim.variants], setup.dataset),
                 }
                 for claim in claims
@@ -75,35 +85,3 @@ def _jobs(setup: Setup[AblateSettings], claim: Claim, variant: Variant) -> list[
     own = replace(setup, settings=replace(setup.settings, recipe=recipe))
     architecture = fill_budget(partial(variant.network.architecture, {}, own.task), own.budget)
     return [own.job(architecture).at_rate(rate) for rate in claim.rates] if architecture else []
-
-
-def _train(
-    setup: Setup[AblateSettings],
-    names: list[str],
-    options: list[list[Job]],
-    trainings: Trainings,
-    work: tuple[float, float],
-) -> list[Entrant]:
-    with trainings.progress.phase("Choosing learning rates", *work):
-        best = iter(trainings.best_of(jobs for jobs in options if len(jobs) > 1))
-    unfit = f"it does not fit {setup.budget}"
-    chosen = [next(best) if len(jobs) > 1 else next(iter(jobs), unfit) for jobs in options]
-    seeds = setup.fresh_seeds(setup.settings.compare.seeds)
-    seeded = [
-        [replace(job, seed=seed, test=True) for seed in seeds] if isinstance(job, Job) else []
-        for job in chosen
-    ]
-    with trainings.progress.phase("Training the variants", work[1], 0):
-        outcomes = trainings.run_all(job for jobs in seeded for job in jobs)
-
-    entrants = []
-    for name, tried, job, jobs in zip(names, options, chosen, seeded, strict=True):
-        if isinstance(job, Job):
-            note = f"learning rate {job.recipe.learning_rate:.3g}" if len(tried) > 1 else ""
-            done = [(each, outcomes[each.key]) for each in jobs]
-            entrants.append(Entrant(setup.budget.flops, name, job.architecture, note, done))
-        else:
-            entrants.append(Entrant(setup.budget.flops, name, None, job))
-    if all(entrant.problem for entrant in entrants):
-        raise UserError(f"every variant failed ({entrants[0].problem})")
-    return entrants

@@ -1,14 +1,16 @@
 """Choosing the entrants on validation data, then retraining and testing them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
+from nas.results.progress import Progress
 from nas.results.record import TrialRecord, best_within
 from nas.results.verdicts import Entrant
 from nas.study.latency import Latencies
 from nas.study.plan import Plan
 from nas.study.trainings import Trainings
 from nas.training.job import Job
+from nas.training.store import Store
 from search_spaces import Architecture, Budget, cost, reference
 from search_spaces.assembly import fit_knobs, knobs_of
 from search_spaces.baselines import Rescaling, other_families, rescalings
@@ -18,13 +20,20 @@ from search_spaces.knobs import Knobs
 
 
 class Comparison:
-    def __init__(self, plan: Plan, latencies: Latencies) -> None:
+    def __init__(self, plan: Plan, latencies: Latencies, images: int) -> None:
+        """Entrants are chosen at the search's full length, and retrained on `images`."""
+        self._images = images
         self._plan, self._task, self._latencies = plan, plan.task, latencies
         self._hand_designed = [
             entrant
             for budget in plan.compared
             for name in plan.settings.baselines
+            if name in FAMILIES
             for entrant in self._entrants_of(name, budget)
+        ]
+        self._hand_designed += [
+            Entrant(plan.budget.flops, name, architecture, "at its own cost")
+            for name, architecture in plan.borrowed.items()
         ]
         own = list(rescalings(plan.space, self._task))
         self._rescalings = {budget: self._fitted(own, budget) for budget in plan.compared}
@@ -34,17 +43,31 @@ class Comparison:
         jobs = (job for options in self._rescalings.values() for job in options)
         return list({job.key: job for job in jobs}.values())
 
-    @property
-    def expected_rescalings(self) -> int:
-        others = len(other_families(self._plan.space)) * len(self._plan.compared)
-        return len(self.rescaling_jobs) + others
+    def work(self, progress: Progress, store: Store) -> tuple[float, float]:
+        """That of choosing the rescaled baselines, and that of retraining all entrants."""
+        plan, compare = self._plan, self._plan.settings.compare
+        untrained = [job for job in self.rescaling_jobs if store.get(job) is None]
+        rescalings = len(untrained) + len(other_families(plan.space)) * len(plan.compared) * bool(
+            untrained
+        )
+        costs = [cost(e.architecture).flops for e in self._hand_designed if e.architecture]
+        costs += [budget.flops for budget in plan.compared] * 2
+        trainings = compare.seeds + len(compare.rates) * (len(compare.rates) > 1)
+        return (
+            rescalings * progress.work(plan.images, plan.budget.flops),
+            trainings * sum(progress.work(self._images, flops, test=True) for flops in costs),
+        )
 
-    @property
-    def expected_retrainings(self) -> int:
-        fitting = sum(entrant.architecture is not None for entrant in self._hand_designed)
-        return (fitting + 2 * len(self._plan.compared)) * len(self._plan.comparison_seeds)
+    def run(self, trials: Sequence[TrialRecord], trainings: Trainings) -> list[Entrant]:
+        progress = trainings.progress
+        rescaling, retraining = self.work(progress, trainings.store)
+        with progress.phase("Choosing the rescaled baseline", rescaling, retraining):
+            entrants = self._choose(trials, trainings)
+        with progress.phase("Retraining the entrants", retraining, 0):
+            options = [self._jobs(entrant) for entrant in entrants]
+            return retrain(entrants, options, self._plan.comparison_seeds, trainings)
 
-    def choose(self, trials: Sequence[TrialRecord], trainings: Trainings) -> list[Entrant]:
+    def _choose(self, trials: Sequence[TrialRecord], trainings: Trainings) -> list[Entrant]:
         """Every entrant at every budget. Nothing here has seen the test split."""
         entrants = []
         for budget, rescaled in zip(self._plan.compared, self._rescaled(trainings), strict=True):
@@ -58,13 +81,6 @@ class Comparison:
             entrants += [e for e in self._hand_designed if e.budget == budget.flops]
             entrants.append(rescaled)
         return entrants
-
-    def retrain(self, entrants: Sequence[Entrant], trainings: Trainings) -> None:
-        """Give each entrant its trainings on the comparison's seeds, with their test results."""
-        jobs = [self._jobs(entrant) for entrant in entrants]
-        outcomes = trainings.run_all(job for seeds in jobs for job in seeds)
-        for entrant, seeds in zip(entrants, jobs, strict=True):
-            entrant.trainings = [(job, outcomes[job.key]) for job in seeds]
 
     def _rescaled(self, trainings: Trainings) -> list[Entrant]:
         """The best rescaling. In the union, every other family then tries its depth and stride."""
@@ -100,13 +116,12 @@ class Comparison:
         return self._latencies.allows(architecture, self._plan.settings.budget.latency_ms)
 
     def _jobs(self, entrant: Entrant) -> list[Job]:
+        """The entrant's training at each learning rate."""
         if entrant.architecture is None:
             return []
         keep = entrant.name == "searched" and entrant.budget == self._plan.budget.flops
-        return [
-            self._plan.job(entrant.architecture, seed=seed, test=True, keep_weights=keep)
-            for seed in self._plan.comparison_seeds
-        ]
+        job = self._plan.job(entrant.architecture, images=self._images, keep_weights=keep)
+        return [job.at_rate(rate) for rate in self._plan.settings.compare.rates]
 
     def _entrants_of(self, name: str, budget: Budget) -> list[Entrant]:
         def at_width(width: float) -> Architecture:
@@ -123,6 +138,35 @@ class Comparison:
                 Entrant(budget.flops, f"{name}_unchanged", unchanged, "published widths")
             )
         return entrants
+
+
+def retrain(
+    entrants: Sequence[Entrant],
+    options: Sequence[list[Job]],
+    seeds: Sequence[int],
+    trainings: Trainings,
+) -> list[Entrant]:
+    """Choose one of each entrant's jobs on validation data, then train and test it on each seed."""
+    tuned = iter(trainings.best_of(jobs for jobs in options if len(jobs) > 1))
+    chosen = [next(tuned) if len(jobs) > 1 else next(iter(jobs), "") for jobs in options]
+    seeded = [
+        [replace(job, seed=seed, test=True) for seed in seeds] if isinstance(job, Job) else []
+        for job in chosen
+    ]
+    outcomes = trainings.run_all(job for jobs in seeded for job in jobs)
+    return [
+        replace(entrant, trainings=[(job, outcomes[job.key]) for job in jobs])
+        if isinstance(choice, Job)
+        else replace(entrant, architecture=None, note=choice or entrant.note)
+        for entrant, choice, jobs in zip(entrants, chosen, seeded, strict=True)
+    ]
+
+
+def best_seed(entrants: Sequence[Entrant], flops: int) -> Job | None:
+    """The searched network's training with the best validation score, at this budget."""
+    winner = next(e for e in entrants if (e.name, e.budget) == ("searched", flops))
+    seeds = {job: outcome.val_accuracy for job, outcome in winner.trainings if not outcome.failure}
+    return max(seeds, key=seeds.__getitem__, default=None)
 
 
 def _absent(budget: Budget, name: str, reason: str) -> Entrant:

@@ -13,8 +13,8 @@ from nas.results.run_folder import RESULTS
 from nas.results.studies import StoredStudy, open_study
 from nas.results.summary import summarize
 from nas.results.verdicts import Entrant
-from nas.study.comparison import Comparison
-from nas.study.exporting import complete_best, export
+from nas.study.comparison import Comparison, best_seed
+from nas.study.exporting import complete, export
 from nas.study.latency import Latencies
 from nas.study.plan import Plan
 from nas.study.search import Search
@@ -34,7 +34,7 @@ def coordinate(plan: Plan) -> None:
         following(plan.run, plan.settings.wandb),
     ):
         latencies = Latencies(plan.run)
-        comparison = Comparison(plan, latencies)
+        comparison = Comparison(plan, latencies, plan.images)
         recorder = Recorder(plan.run, config, plan.dataset, plan.notes)
         with open_workers(plan) as workers:
             show_data(plan)
@@ -48,7 +48,7 @@ def coordinate(plan: Plan) -> None:
         exports = {name: export(plan, name, job, latencies) for name, job in exported.items()}
         finish = partial(recorder.finish, trials, entrants, exports, latencies.known)
         try:
-            complete_best(plan)
+            complete(plan, "best")
         except MismatchError:
             finish()  # the search's answer does not depend on those formats
             raise
@@ -74,8 +74,7 @@ def _train(
         count * progress.work(length, plan.typical_flops)
         for count, length in zip(rungs.trainings(plan.trials or 10**9), rungs.lengths, strict=True)
     )
-    rescaling = comparison.expected_rescalings * progress.work(plan.images, flops)
-    retraining = comparison.expected_retrainings * progress.work(plan.images, flops, test=True)
+    comparing = sum(comparison.work(progress, Store(plan.run)))
     limit = plan.settings.budget.latency_ms
     print_plan(
         plan,
@@ -83,11 +82,11 @@ def _train(
         workers.hardware,
         (f"{plan.trials} trials in" if plan.trials else "search for")
         + f" about {format_duration(min(searching / speed, 60 * (minutes or 10**9)))}, "
-        f"then about {format_duration((rescaling + retraining) / speed)} to compare",
+        f"then about {format_duration(comparing / speed)} to compare",
     )
 
     trainings = Trainings(Store(plan.run), workers, progress)
-    with progress.phase("Searching", searching, rescaling + retraining):
+    with progress.phase("Searching", searching, comparing):
         search = Search(plan, study, trainings, lambda: recorder.update(study.optuna))
         search.run()
     if not (plan.run / RESULTS).exists():
@@ -98,14 +97,9 @@ def _train(
     if limit:
         trials = _confirm_latency(trials, limit, latencies, trainings.store)
 
-    with progress.phase("Choosing the rescaled baseline", rescaling, retraining):
-        entrants = comparison.choose(trials, trainings)
-    with progress.phase("Retraining the entrants", retraining, 0):
-        comparison.retrain(entrants, trainings)
-        exported = _to_export(plan, trainings.store, trials, entrants)
-        for outcome in trainings.run_all(exported.values(), for_weights=True).values():
-            if outcome.failure:
-                raise UserError(f"restoring the weights of an export failed: {outcome.failure}")
+    entrants = comparison.run(trials, trainings)
+    exported = _to_export(plan, trainings.store, trials, entrants)
+    trainings.restore_weights(exported.values())
     return trials, entrants, exported
 
 
@@ -131,12 +125,7 @@ def _to_export(
         f"trial_{trial.number}": plan.job(store.architecture(trial.fingerprint), keep_weights=True)
         for trial in pareto_front(trials)
     }
-    winner = next(e for e in entrants if (e.name, e.budget) == ("searched", plan.budget.flops))
-    if seeds := [(job, outcome) for job, outcome in winner.trainings if not outcome.failure]:
-        jobs["best"], _ = max(seeds, key=lambda seed: seed[1].val_accuracy)
-    else:
-        jobs["best"] = list(jobs.values())[-1]
-    return jobs
+    return jobs | {"best": best_seed(entrants, plan.budget.flops) or list(jobs.values())[-1]}
 
 
 def _typical_job(plan: Plan, comparison: Comparison) -> Job:

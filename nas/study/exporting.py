@@ -40,14 +40,14 @@ def export(setup: Setup[Any], name: str, job: Job, latencies: Latencies) -> dict
     return facts
 
 
-def complete_best(setup: Setup[Any]) -> None:
-    """Add every format to `export/best`, checking each on validation images too."""
+def complete(setup: Setup[Any], name: str) -> None:
+    """Add every format to an export, checking each on validation images too."""
     import torch
 
     from nas.data.batches import Split
     from nas.exports.folder import CARD, add_formats
 
-    folder, dataset = setup.run / "export" / "best", setup.dataset
+    folder, dataset = setup.run / "export" / name, setup.dataset
     if not (folder / CARD).exists():  # the card is written last
         val = Split(dataset.split("val"), dataset.preprocessing, torch.device("cpu"))
         add_formats(folder, next(val.in_order(_SAMPLES)))

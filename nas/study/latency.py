@@ -28,7 +28,12 @@ class Latencies:
             self.known = stored["milliseconds"]
 
     def measure(self, architectures: Iterable[Architecture]) -> None:
-        distinct = {architecture.fingerprint: architecture for architecture in architectures}
+        """A model of timm's has no stages of ours, and so no graph to measure."""
+        distinct = {
+            architecture.fingerprint: architecture
+            for architecture in architectures
+            if architecture.stages
+        }
         if new := [fingerprint for fingerprint in distinct if fingerprint not in self.known]:
             from nas.exports.latency import measure
 

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from nas.config.settings import SearchSettings
+from nas.config.settings import TIMM, SearchSettings
 from nas.errors import UserError, users_fault
 from nas.results.studies import check_storage
 from nas.study.candidates import OCTAVES, Candidates
@@ -14,9 +14,10 @@ from nas.study.latency import flops_within_latency
 from nas.study.rungs import Rungs
 from nas.study.setup import Setup, set_up, whole_batches, with_flops
 from nas.tracking.publish import check
-from search_spaces import Budget, Space
+from search_spaces import Architecture, Budget, Space
 from search_spaces.budget import format_amount
 from search_spaces.families import FAMILIES
+from search_spaces.space import UNION
 
 TRIALS_PER_WORKER = 4  # with fewer, most trials are drawn before the sampler has seen a result
 SHORT_RUNGS = [0.25]
@@ -39,6 +40,7 @@ class Plan(Setup[SearchSettings]):
             flops = flops_within_latency(space, setup.task, budget.latency_ms, budget.params)
         setup = with_flops(setup, flops)
         plan = Plan(_decided(setup), setup.dataset, setup.notes, setup.devices, space)
+        plan.borrowed  # noqa: B018 (refuses a model that cannot work, before the run exists)
         plan.candidates().check_reachable()
         return plan
 
@@ -60,6 +62,14 @@ class Plan(Setup[SearchSettings]):
     @property
     def comparison_seeds(self) -> list[int]:
         return self.fresh_seeds(self.settings.compare.seeds)
+
+    @cached_property
+    def borrowed(self) -> dict[str, Architecture]:
+        """The baselines that come from timm."""
+        from nas.network.borrowed import borrow
+
+        names = (name for name in self.settings.baselines if name.startswith(TIMM))
+        return {name: borrow(name.removeprefix(TIMM), self.task) for name in names}
 
     @cached_property
     def rungs(self) -> Rungs:
@@ -96,7 +106,10 @@ def _decided(setup: Setup[SearchSettings]) -> SearchSettings:
         compare=replace(
             settings.compare, budgets=_compared(setup), fill=settings.compare.fill is not False
         ),
-        baselines=[name for name in FAMILIES if name in names],
+        baselines=[
+            *(name for name in FAMILIES if name in names),
+            *sorted(set(names) - FAMILIES.keys() - {UNION}),
+        ],
     )
 
 

@@ -33,18 +33,28 @@ def open_run(setup: Setup[Any], **facts: Any) -> Iterator[Config]:
     with locked(run):
         if stored := read_config(run, setup.settings):
             refuse_changes(run, stored, config)
-        try:
+        with continuable(again):
             if stored and is_extended(stored, config):
                 keep_earlier_results(run)
-            words = ["python", "-m", f"nas.{command_of(setup.settings)}", *sys.argv[1:]]
             config["id"] = (stored or {}).get("id") or secrets.token_hex(6)
-            config["command_line"] = shlex.join(map(without_passwords, words))
+            config["command_line"] = command_line(command_of(setup.settings))
             write_config(run, config)
             yield config
-        except KeyboardInterrupt:
-            raise KeyboardInterrupt(f"To continue, {again}") from None
-        except OSError as error:
-            raise UserError(f"{error}; nothing finished is lost: mend that, then {again}") from None
+
+
+@contextmanager
+def continuable(how: str) -> Iterator[None]:
+    """Say how to go on, after an interruption or a failure of the disk or the database."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(f"To continue, {how}") from None
+    except OSError as error:
+        raise UserError(f"{error}; nothing finished is lost: mend that, then {how}") from None
+
+
+def command_line(name: str) -> str:
+    return shlex.join(map(without_passwords, ["python", "-m", f"nas.{name}", *sys.argv[1:]]))
 
 
 def show_data(setup: Setup[Any]) -> None:

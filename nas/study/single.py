@@ -16,7 +16,7 @@ from nas.results.run_folder import RESULTS
 from nas.results.summary import by_class
 from nas.results.tables import metric_name, training_length
 from nas.results.verdicts import Entrant, scores
-from nas.study.exporting import complete_best, export
+from nas.study.exporting import complete, export
 from nas.study.latency import Latencies
 from nas.study.session import open_run, print_plan, show_data
 from nas.study.setup import Setup, set_up
@@ -102,7 +102,7 @@ def _finish(setup: Setup[TrainSettings], config: Config, job: Job, outcome: Outc
         "exports": {"best": facts},
     }
     write_json(setup.run / RESULTS, results)
-    complete_best(setup)
+    complete(setup, "best")
 
     top5 = "" if outcome.test_top5 is None else f" (top-5 {outcome.test_top5:.1%})"
     print(

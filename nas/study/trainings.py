@@ -1,8 +1,10 @@
 """Getting jobs done: from the store if they ever were, by a worker otherwise."""
 
+import math
 from collections.abc import Iterable
 from typing import Protocol
 
+from nas.errors import UserError
 from nas.results.progress import Progress
 from nas.training.job import DIVERGED, Job, Outcome
 from nas.training.store import Store
@@ -59,7 +61,7 @@ class Trainings:
         """
         distinct = {job.key: job for job in sorted(jobs, key=lambda job: job.keep_weights)}
         # Slow ones first, so that the workers finish together.
-        queue = sorted(distinct.values(), key=lambda job: len(job.architecture.blocks))
+        queue = sorted(distinct.values(), key=lambda job: len(job.architecture.blocks) or math.inf)
         outcomes: dict[str, Outcome] = {}
         while queue or self.pending:
             while queue and self.has_room:
@@ -67,6 +69,12 @@ class Trainings:
                 (self._train if lacks_weights else self.start)(queue.pop())
             outcomes |= {job.key: outcome for job, outcome in self.finished()}
         return outcomes
+
+    def restore_weights(self, jobs: Iterable[Job]) -> None:
+        """Train again those of these finished jobs whose weights are no longer there."""
+        for outcome in self.run_all(jobs, for_weights=True).values():
+            if outcome.failure:
+                raise UserError(f"restoring the weights of an export failed: {outcome.failure}")
 
     def best_of(self, choices: Iterable[list[Job]]) -> list[Job | str]:
         """From each list, the job with the best validation score, or why that is not known."""

@@ -5,8 +5,10 @@ import math
 import torch
 from torch import nn
 
+from nas.network.borrowed import BorrowedNetwork
 from nas.network.plain import ConvLayer, Network, build
 from search_spaces import Architecture
+from search_spaces.architecture import Borrowed
 
 _NOISE = 0.3  # of the usual random weights
 _GAIN = 0.55  # about the length of a usual random filter, so learning rates keep their meaning
@@ -14,7 +16,9 @@ _GAIN = 0.55  # about the length of a usual random filter, so learning rates kee
 
 @torch.no_grad()
 def initialized(architecture: Architecture, start: str) -> Network:
-    network = build(architecture)
+    network = (
+        BorrowedNetwork(architecture) if isinstance(architecture, Borrowed) else build(architecture)
+    )
     for layer in network.modules():
         if not isinstance(layer, ConvLayer):
             continue

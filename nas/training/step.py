@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from nas.data.batches import Feed, Split
+from nas.network.borrowed import BorrowedNetwork, Unfused
 from nas.network.fused import Fused
 from nas.network.plain import Network
 from nas.training.devices import training_layout
@@ -35,19 +36,22 @@ class Step:
         self._schedule = _schedule(recipe, self.count, len(train) / recipe.batch_size).to(device)
         self._position = torch.zeros(1, dtype=torch.long, device=device)
 
-        count = recipe.auxiliary_heads if recipe.auxiliary else 0
-        heads = auxiliary_heads(job.architecture, count, norm=recipe.auxiliary == "bn")
-        self._fused = Fused(
-            network,
-            training_layout(device, train.size, recipe.batch_size // world_size()),
-            dtype,
-            # In a very short training, the usual 0.1 would not forget the initial statistics.
-            momentum=min(1.0, max(0.1, 8 / self.count)),
-            auxiliary={
-                at: initialized(head, recipe.start).to(device) for at, head in heads.items()
-            },
-            dropout=recipe.dropout,
-        )
+        # In a very short training, the usual 0.1 would not forget the initial statistics.
+        momentum = min(1.0, max(0.1, 8 / self.count))
+        self._fused: Fused | Unfused
+        if isinstance(network, BorrowedNetwork):
+            self._fused = Unfused(network, dtype, momentum=momentum, dropout=recipe.dropout)
+        else:
+            count = recipe.auxiliary_heads if recipe.auxiliary else 0
+            heads = auxiliary_heads(job.architecture, count, norm=recipe.auxiliary == "bn")
+            self._fused = Fused(
+                network,
+                training_layout(device, train.size, recipe.batch_size // world_size()),
+                dtype,
+                momentum=momentum,
+                auxiliary={i: initialized(h, recipe.start).to(device) for i, h in heads.items()},
+                dropout=recipe.dropout,
+            )
         self._peaks = torch.tensor([recipe.learning_rate, recipe.adam_rate], device=device)
         self._rates = self._peaks.clone()
         self._optimizers = make_optimizers(recipe, self._fused.parameters, self._rates, dtype)

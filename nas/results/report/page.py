@@ -1,5 +1,6 @@
 """Everything that the template shows, worked out from the results and the stored architectures."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate
 from pathlib import Path
@@ -18,7 +19,7 @@ from nas.results.reading import Results
 from nas.results.report.charts import Chart, Scale, percent
 from nas.results.report.knobs import FEWEST_TRIALS, knob_effects, show
 from nas.results.statistics import seed_mean
-from nas.results.summary import adaptation
+from nas.results.summary import adaptation, test_uses
 from nas.training.store import Store
 from search_spaces import Architecture, Space
 from search_spaces.assembly import knobs_of
@@ -35,6 +36,7 @@ def render(results: Results, run: Path) -> str:
     trials.sort(key=lambda t: (t["number"] in on_front, t["images"], t["val_accuracy"]))
     front = [trial for trial in trials if trial["number"] in on_front]
     drawn = {trial["number"]: trial for trial in trials[-max(MOST_DRAWN, len(front)) :]}
+    rounds = [results, *(results | later for later in results["comparisons"])]
     top = tables.at_full_budget(results)
     baselines = [row for row in results["comparison"] if row["entrant"] != "searched"]
 
@@ -47,6 +49,8 @@ def render(results: Results, run: Path) -> str:
     )
     environment.filters |= {
         "amount": format_amount,
+        "cheapest_match": tables.cheapest_match,
+        "length_text": tables.training_length,
         "colour": colour,
         "duration": format_duration,
         "interval": seed_mean,
@@ -60,7 +64,9 @@ def render(results: Results, run: Path) -> str:
         results=results,
         answer=answer(results, run),
         metric=tables.metric_name(results),
-        length=tables.training_length(results),
+        rounds=sorted(rounds, key=lambda each: each["training"]["images"])[::-1],
+        gaps=_gaps(rounds),
+        test_uses=test_uses(results),
         adaptation=" ".join(adaptation(results)),
         majority="class_counts" in results["data"] and tables.majority_score(results),
         trials=trials,
@@ -93,6 +99,30 @@ def _front_chart(results: Results, trials: list[Results], baselines: list[Result
     ends = (min(max(end, 0), 1) for row in baselines for end in seed_mean(row["val_accuracy"]))
     scores = [*(trial["val_accuracy"] for trial in trials), *ends]
     return Chart(Scale(costs, format_amount, log=True), Scale(scores, percent))
+
+
+def _gaps(rounds: list[Results]) -> tuple[Chart, dict[str, Any]] | None:
+    """For each baseline, the latest verdict at each training length on today's searched network."""
+    trials, budget = len(rounds[0]["trials"]), rounds[0]["budget"]["flops"]
+    by_length: dict[str, dict[int, Results]] = defaultdict(dict)
+    for each in rounds:
+        for verdict in each["verdicts"]:
+            if (
+                verdict["budget"] == budget
+                and each.get("asked", {}).get("trials", trials) == trials
+            ):
+                by_length[verdict["against"]][each["training"]["images"]] = verdict
+    if len(lengths := {images for own in by_length.values() for images in own}) < 2:
+        return None
+    lines = {
+        name: [
+            ((images, own[images]["difference"]), own[images]["interval"]) for images in sorted(own)
+        ]
+        for name, own in by_length.items()
+    }
+    ends = [0, *(end for marks in lines.values() for _, interval in marks for end in interval)]
+    up = Scale(ends, lambda gap: f"{100 * gap:+.3g}")
+    return Chart(Scale(lengths, format_amount, log=True), up), lines
 
 
 def _trial(trial: Results, results: Results, run: Path, is_drawn: bool) -> dict[str, Any]:

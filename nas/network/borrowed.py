@@ -1,0 +1,93 @@
+"""timm's models as baselines, behind our own classifier, trained by our own step."""
+
+from difflib import get_close_matches
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+from torch.nn import functional
+from torch.utils.flop_counter import FlopCounterMode
+
+from nas.errors import UserError
+from nas.network.flat import FlatParameters
+from nas.network.plain import Network
+from search_spaces import Head, Task
+from search_spaces.architecture import Borrowed
+
+
+def borrow(name: str, task: Task) -> Borrowed:
+    """The description of timm's model on this task, with its cost counted as ours is."""
+    import timm
+
+    if name not in timm.list_models():
+        close = "".join(
+            f" (did you mean {n}?)" for n in get_close_matches(name, timm.list_models(), 1)
+        )
+        raise UserError(f"baselines: timm has no model {name!r}{close}")
+    try:
+        with torch.device("meta"):
+            trunk = _trunk(name, task.size, task.channels).eval()
+            with FlopCounterMode(display=False) as counter:
+                _, features = trunk(torch.empty(1, task.channels, task.size, task.size)).shape
+    except (RuntimeError, AssertionError, ValueError, TypeError, NotImplementedError) as error:
+        reason = str(error).partition("\n")[0]
+        raise UserError(
+            f"baselines: timm's {name} does not work at {task.size} px ({reason})"
+        ) from None
+    return Borrowed(
+        task.size,
+        task.channels,
+        (),
+        Head(task.classes),
+        model=name,
+        features=features,
+        flops=counter.get_total_flops() // 2,
+        params=sum(parameter.numel() for parameter in trunk.parameters()),
+    )
+
+
+def _trunk(name: str, size: int, channels: int) -> nn.Module:
+    import timm
+
+    has_fixed_size = getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False)
+    options = {"img_size": size} if has_fixed_size else {}
+    return timm.create_model(name, num_classes=0, in_chans=channels, **options)  # type: ignore[arg-type]
+
+
+class BorrowedNetwork(Network):
+    def __init__(self, architecture: Borrowed) -> None:
+        super().__init__(architecture)
+        self.stages.add_module(
+            "timm", _trunk(architecture.model, architecture.size, architecture.channels)
+        )
+        self.head = nn.Linear(architecture.features, architecture.head.classes)
+
+    def forward_head(self, features: Tensor) -> Tensor:
+        return self.head(features)  # timm has pooled them
+
+
+class Unfused:
+    """Trains any network in place, with the interface of `Fused`."""
+
+    def __init__(
+        self, network: Network, dtype: torch.dtype, *, momentum: float, dropout: float
+    ) -> None:
+        self.parameters = FlatParameters(network, dtype)
+        self.statistics = list(network.buffers())
+        self._trunk, self._dtype, self._dropout = network.stages.train(), dtype, dropout
+        self._leaves = {
+            name: self.parameters.merge([p]) for name, p in self._trunk.named_parameters()
+        }
+        self._weight, self._bias = (self.parameters.merge([p]) for p in network.head.parameters())
+        for module in network.modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.momentum = momentum
+
+    def __call__(self, images: Tensor) -> list[Tensor]:
+        self.parameters.refresh()
+        values = {name: v.movedim(-1, 1) if v.ndim == 4 else v for name, v in self._leaves.items()}
+        is_mixed = self._dtype != self._weight.dtype
+        with torch.autocast(images.device.type, self._dtype, is_mixed, cache_enabled=False):
+            features = functional_call(self._trunk, values, (images,))
+        features = functional.dropout(features.to(self._weight.dtype), self._dropout)
+        return [functional.linear(features, self._weight, self._bias)]

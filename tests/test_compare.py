@@ -1,0 +1,147 @@
+import copy
+import json
+from contextlib import nullcontext
+
+import pytest
+import timm
+import torch
+from helpers import Pretend, command, results_of
+from torch.utils.flop_counter import FlopCounterMode
+
+from nas.config.compose import read_settings
+from nas.config.settings import RepeatSettings
+from nas.errors import UserError
+from nas.network.borrowed import BorrowedNetwork, Unfused, borrow
+from nas.results.answer import answer
+from nas.results.reading import read_results
+from nas.results.verdicts import Entrant, judge
+from nas.study import repeat
+from nas.training.job import Outcome
+from search_spaces import Architecture, Task, cost, reference
+
+
+@pytest.fixture
+def compare(tmp_path, monkeypatch):
+    def run(workers, *arguments):
+        monkeypatch.setattr(repeat, "open_workers", lambda s: nullcontext(workers.serve(s)))
+        folder = tmp_path / "run"
+        settings = read_settings(RepeatSettings, [f"run={folder}", "device=cpu", *arguments])
+        repeat.repeat_comparison(settings, folder, read_results(folder))
+        return read_results(folder)
+
+    return run
+
+
+def test_a_longer_comparison_stops_continues_and_keeps_the_earlier_ones(search, compare, tmp_path):
+    search(Pretend(), "compare.seeds=4")
+    before, first, second = results_of(tmp_path / "run"), Pretend(stop_after=5), Pretend()
+    with pytest.raises(KeyboardInterrupt, match="repeat the command"):
+        compare(first, "recipe.epochs=1000")
+    compare(second, "recipe.epochs=1000")
+    jobs = first.jobs + second.jobs
+    assert len({job.key for job in jobs}) == len(jobs) == 4 * 4
+    assert {(job.images, job.test) for job in jobs} == {(42_112, True)}
+
+    compare(Pretend(stop_after=0), "recipe.epochs=1000")
+    results = compare(Pretend(), "compare.seeds=5", "baselines=[inception_v1]")
+    assert results_of(tmp_path / "run") == before
+    longer, other = results["comparisons"]
+    assert [row["fingerprint"] for row in longer["comparison"]] == [
+        row["fingerprint"] for row in before["comparison"]
+    ]
+    assert [verdict["against"] for verdict in other["verdicts"]] == ["inception_v1", "rescaled"]
+    assert "42,112 images" in answer(results, tmp_path).details
+    assert (
+        json.loads((tmp_path / "run/export/compare_1/metadata.json").read_text())["images"]
+        == 42_112
+    )
+    report = (tmp_path / "run/report.html").read_text()
+    assert "used in 3 comparisons" in report
+    assert "How the gaps move with training length" in report
+
+
+def test_each_entrant_gets_its_own_best_rate_by_validation(search, compare):
+    search(Pretend())
+    workers = Pretend()
+    (result,) = compare(workers, "compare.rates=[0.5,2]")["comparisons"]
+    for row in result["comparison"]:
+        own = [job for job in workers.jobs if job.architecture.fingerprint == row["fingerprint"]]
+        tried = [job for job in own if not job.test]
+        best = max(tried, key=lambda job: workers.store.get(job).val_accuracy)
+        assert len(tried) == 2
+        assert {job.recipe for job in own if job.test} == {best.recipe}
+        assert row["learning_rate"] == best.recipe.learning_rate
+
+
+def test_other_images_and_unknown_models_are_refused(search, compare, tmp_path):
+    search(Pretend(), "search.trials=3")
+    with pytest.raises(UserError, match=r"no model 'resnet_18' \(did you mean resnet18"):
+        compare(Pretend(), "baselines=[timm:resnet_18]")
+    (tmp_path / "images/red/000.png").unlink()
+    with pytest.raises(UserError, match="are not those that"):
+        compare(Pretend())
+
+
+def test_the_cheapest_match_is_the_cheapest_whose_interval_rules_out_a_loss():
+    class Data:
+        classes = "ab"
+
+        def split(self, _):
+            return type("Split", (), {"labels": torch.arange(20_000).numpy() % 2})
+
+        def test_groups(self):
+            return None
+
+    def entrant(name, width, wrong):
+        job = type(
+            "Job", (), {"seed": 0, "balanced": False, "recipe": type("R", (), {"learning_rate": 1})}
+        )
+        outcome = Outcome(0, test_hits="0" * wrong + "1" * (20_000 - wrong))
+        return Entrant(
+            int(width * 100), name, reference("inception_v1", width=width), "", [(job, outcome)] * 3
+        )
+
+    entrants = [
+        entrant("searched", w, wrong) for w, wrong in ((1, 1000), (0.5, 2100), (0.25, 2300))
+    ]
+    entrants += [entrant("inception_v1", 1, 2000), entrant("rescaled", 1, 0)]
+    found = judge(entrants, Data(), {})["cheapest"]
+    assert [(row["against"], row["flops"]) for row in found] == [
+        ("inception_v1", cost(entrants[1].architecture).flops)
+    ]
+
+
+@pytest.mark.parametrize("name", ["mobilenetv3_small_050", "test_resnet", "test_vit"])
+def test_a_timm_model_costs_and_trains_as_in_timm(name):
+    torch.manual_seed(0)
+    architecture = borrow(name, Task(32, 1, 4))
+    assert Architecture.from_json(architecture.to_json()) == architecture
+    theirs = timm.create_model(
+        name, num_classes=4, in_chans=1, **({"img_size": 32} if "vit" in name else {})
+    )
+    assert cost(architecture).params == sum(p.numel() for p in theirs.parameters())
+    if "vit" not in name:  # torch does not count its CPU's attention kernel
+        with FlopCounterMode(display=False) as counter:
+            theirs.eval()(torch.zeros(1, 1, 32, 32))
+        assert cost(architecture).flops == counter.get_total_flops() // 2
+
+    plain = BorrowedNetwork(architecture).double()
+    unfused = Unfused(shared := copy.deepcopy(plain), torch.float64, momentum=0.1, dropout=0)
+    images = torch.randn(6, 1, 32, 32, dtype=torch.float64)
+    plain(images).square().sum().backward()
+    unfused.parameters.backward(unfused(images)[0].square().sum())
+    torch.optim.SGD(plain.parameters(), 1).step()
+    torch.optim.SGD([unfused.parameters.filters, unfused.parameters.others], 1).step()
+    torch.testing.assert_close(shared.state_dict(), plain.state_dict())
+
+
+def test_the_command_trains_a_timm_model_beside_ours(search, tmp_path):
+    search(Pretend(), "search.trials=3", "baselines=[]", "recipe.batch_size=16", "budget.flops=1M")
+    options = "recipe.images=320", "baselines=[timm:test_resnet]", "workers=1"
+    printed = command("compare", f"run={tmp_path / 'run'}", *options).stdout
+    (result,) = read_results(tmp_path / "run")["comparisons"]
+    (row,) = [row for row in result["comparison"] if row["entrant"] == "timm:test_resnet"]
+    assert min(row["test_accuracy"]) > 0.6
+    assert row["flops"] > 1e6
+    assert "timm:test_resnet" in printed
+    assert (tmp_path / "run/export/compare_1/model.onnx").exists()
