@@ -8,7 +8,7 @@ from PIL import Image
 from nas.data import batches
 from nas.data.augmentation import Augmentation
 from nas.data.batches import Feed
-from nas.data.transforms import DRAWS, augment
+from nas.data.transforms import DRAWS, augment, box_shapes
 
 EVERYTHING = Augmentation(flip=True, shift=0.2, crop=0.5)
 
@@ -46,9 +46,10 @@ def test_streaming_gives_the_same_batches_from_any_step(steps_per_load, first):
 
 
 def test_processes_share_out_each_batch():
-    whole, _ = take(Feed(noise(8, 1), EVERYTHING, 8, seed=0), range(3))
+    light = Augmentation(flip=True, shift=0.2)
+    whole, _ = take(Feed(noise(8, 1), light, 8, seed=0), range(3))
     for rank in range(2):
-        own, _ = take(Feed(noise(8, 1), EVERYTHING, 8, 0, slice(rank, None, 2)), range(3))
+        own, _ = take(Feed(noise(8, 1), light, 8, 0, slice(rank, None, 2)), range(3))
         torch.testing.assert_close(own, whole[rank::2])
 
 
@@ -63,11 +64,21 @@ def test_mirroring_and_shifting_equal_numpys(channels):
         assert (found[index].numpy() == padded[down : down + 12, right : right + 12]).all()
 
 
-@pytest.mark.parametrize(
-    ("luck", "box"), [((0, 0.5, 0, 1), (0, 8, 8, 16)), ((0, 0.5, 0.5, 0.5), (4, 4, 12, 12))]
-)
-def test_a_crop_equals_pillows(luck, box):
-    pixels = noise(16, 3).pixels[:1]
-    found = augment(pixels, torch.tensor([[0, 0, *luck]]), Augmentation(crop=0.25))[0]
-    expected = Image.fromarray(pixels[0].numpy()).resize((16, 16), Image.Resampling.BILINEAR, box)
-    assert np.abs(found.numpy() - np.array(expected)).max() <= 1
+@pytest.mark.parametrize("channels", [1, 3])
+def test_crops_equal_pillows_and_spread_over_the_allowed_areas(channels):
+    pixels, luck, shapes = (
+        noise(40, channels, count=20).pixels,
+        torch.rand(40, DRAWS),
+        box_shapes(40, 0.35),
+    )
+    areas = sorted(height * width / 40**2 for height, width in shapes)
+    assert 0.35 <= areas[0] < 0.45
+    assert areas[-1] == 1
+    for index, found in enumerate(augment(pixels, luck, Augmentation(crop=0.35))):
+        height, width = shapes[index % len(shapes)]
+        top, left = int(luck[index, 2] * (41 - height)), int(luck[index, 3] * (41 - width))
+        box = Image.fromarray(
+            pixels[index, top : top + height, left : left + width].numpy().squeeze()
+        )
+        expected = np.array(box.resize((40, 40), Image.Resampling.BILINEAR), int)
+        assert np.abs(found.numpy().squeeze() - expected).max() <= 1

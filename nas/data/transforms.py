@@ -8,8 +8,9 @@ from torch.nn import functional
 
 from nas.data.augmentation import Augmentation
 
-DRAWS = 6
+DRAWS = 4
 """The uniform random numbers that one image needs."""
+_BOX_SHAPES = 16
 _LONGEST_ASPECT = 4 / 3
 
 
@@ -21,34 +22,59 @@ def augment(pixels: Tensor, luck: Tensor, augmentation: Augmentation) -> Tensor:
         half = pixels[: len(pixels) // 2].movedim(-1, 1)
         half.copy_(half.flip(-1))
     if reach := round(augmentation.shift * pixels.shape[1]):
-        pixels = _shift(pixels, (luck[:, :2] * (2 * reach + 1)).long().clamp_(max=2 * reach), reach)
+        pixels = _shift(pixels, luck[:, :2], reach)
     if augmentation.crop < 1:
         pixels = _crop(pixels, luck[:, 2:], augmentation.crop)
     return pixels
 
 
-def _shift(pixels: Tensor, offsets: Tensor, reach: int) -> Tensor:
-    """Windows of the images with their edges repeated. Whole rows are copied, not single cells."""
-    count, size, _, channels = pixels.shape
+def _shift(pixels: Tensor, luck: Tensor, reach: int) -> Tensor:
+    """Windows of the images with their edges repeated."""
+    size = pixels.shape[1]
     left, right = (edge.expand(-1, -1, reach, -1) for edge in (pixels[:, :, :1], pixels[:, :, -1:]))
-    wide = torch.cat([left, pixels, right], 2)
-    down, across = offsets.unsqueeze(2).unbind(1)
-    rows = (torch.arange(size, device=pixels.device) + down - reach).clamp_(0, size - 1)
-    rows += size * torch.arange(count, device=pixels.device)[:, None]
-    windows = wide.flatten().unfold(0, size * channels, channels)
-    return windows.index_select(0, (rows * wide.shape[2] + across).flatten()).view(pixels.shape)
+    down, across = (luck * (2 * reach + 1)).long().clamp_(max=2 * reach).unbind(1)
+    every = torch.arange(len(pixels), device=pixels.device)
+    return _windows(torch.cat([left, pixels, right], 2), every, down - reach, across, size, size)
 
 
 def _crop(pixels: Tensor, luck: Tensor, smallest: float) -> Tensor:
-    """Boxes of random area, aspect and place, enlarged bilinearly to the whole image."""
+    """Boxes at random places, enlarged bilinearly to the whole image.
+
+    Each place in the batch has one of a few box shapes. An image is equally likely to get any of
+    them, and the kernels keep their shapes from step to step.
+    """
     count, size, _, _ = pixels.shape
-    side = (smallest + (1 - smallest) * luck[:, :1]).sqrt()
-    stretch = ((luck[:, 1:2] - 0.5) * math.log(_LONGEST_ASPECT)).exp()
-    sides = torch.cat([side * stretch, side / stretch], 1).clamp_(max=1)
-    centres = (2 * luck[:, 2:] - 1) * (1 - sides)
-    cells = (2 * torch.arange(size, device=pixels.device) + 1) / size - 1
-    across, down = torch.addcmul(centres[..., None], sides[..., None], cells).unbind(1)
-    planes = [across[:, None, :], down[:, :, None]]
-    grid = torch.stack([plane.expand(count, size, size) for plane in planes], 1).movedim(1, -1)
-    images = pixels.movedim(-1, 1).float()
-    return functional.grid_sample(images, grid, "bilinear", "border", False).movedim(1, -1)
+    # Only a CPU resizes bytes, and it does so several times faster than floats.
+    cropped = torch.empty_like(pixels, dtype=None if pixels.is_cpu else torch.float32)
+    for index, box in enumerate(box_shapes(size, smallest)[:count]):
+        own = slice(index, None, _BOX_SHAPES)
+        down, across = (
+            (share * (size - side + 1)).long().clamp_(max=size - side)
+            for share, side in zip(luck[own].unbind(1), box, strict=True)
+        )
+        images = torch.arange(index, count, _BOX_SHAPES, device=pixels.device)
+        boxes = _windows(pixels, images, down, across, *box).to(cropped.dtype).movedim(-1, 1)
+        cropped[own] = functional.interpolate(boxes, size, mode="bilinear").movedim(1, -1)
+    return cropped
+
+
+def box_shapes(size: int, smallest: float) -> list[tuple[int, int]]:
+    """Heights and widths, in an order in which any first few spread over areas and aspects."""
+    shapes = []
+    for index in range(_BOX_SHAPES):
+        side = size * math.sqrt(1 - (1 - smallest) * (index * 0.618 % 1))
+        stretch = _LONGEST_ASPECT ** ((0.5 + index * 0.414) % 1 - 0.5)
+        height, width = (min(size, math.ceil(side * factor)) for factor in (stretch, 1 / stretch))
+        shapes.append((height, width))
+    return shapes
+
+
+def _windows(
+    pixels: Tensor, images: Tensor, top: Tensor, left: Tensor, height: int, width: int
+) -> Tensor:
+    """Whole rows are copied, not single cells. Rows beyond an image repeat its edge."""
+    _, size, columns, channels = pixels.shape
+    rows = (top[:, None] + torch.arange(height, device=pixels.device)).clamp_(0, size - 1)
+    starts = (images[:, None] * size + rows) * columns + left[:, None]
+    lines = pixels.flatten().unfold(0, width * channels, channels)
+    return lines.index_select(0, starts.flatten()).view(-1, height, width, channels)
