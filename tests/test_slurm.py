@@ -44,10 +44,10 @@ def wait_for(condition):
 @needs_slurm
 def test_cancelled_and_preempted_jobs_are_made_good(colours, tmp_path):
     line = command_line(
-        "search", *colours, *OPTIONS, *SLURM, "recipe.images=6400", "workers=3", f"run={tmp_path}"
+        "search", *colours, *OPTIONS, *SLURM, "recipe.images=1600", "workers=3", f"run={tmp_path}"
     )
     with psutil.Popen(line, env=os.environ | ENVIRONMENT) as search:
-        wait_for(lambda: any(tmp_path.glob("trainings/*.json")))
+        wait_for(lambda: search.poll() or any(tmp_path.glob("trainings/*.json")))
         subprocess.run(
             ["scancel", queue("--states=RUNNING")[0], queue("--states=PENDING")[0]], check=True
         )

@@ -2,6 +2,7 @@
 
 import getpass
 import math
+import os
 import shutil
 import subprocess
 import time
@@ -56,7 +57,10 @@ class SlurmLauncher:
             slurm_additional_parameters={"no-requeue": True} | options.sbatch,
         )
         try:
-            with submitit.helpers.clean_env():  # this process may be a Slurm job itself
+            # This process may be a Slurm job itself, and its variables would mislead the new one.
+            own = {k: v for k, v in os.environ.items() if k.startswith(("SLURM_CONF", "SBATCH_"))}
+            with submitit.helpers.clean_env():
+                os.environ.update(own)
                 job = executor.submit(serve, str(mailbox))
         except FailedJobError as error:
             reason = " ".join(str(error).split())
