@@ -9,6 +9,7 @@ from search_spaces.budget import format_amount
 from search_spaces.cost import Block, Shape, parts
 
 _WIDTH, _HEIGHT, _GAP, _MARGIN, _TITLE = 104, 26, 14, 10, 44
+_LETTER = 7.5
 _NARROWEST = 210  # the title's room
 _FILLS = {
     "point": "#dbeafe",
@@ -49,10 +50,11 @@ def diagrams(architecture: Architecture) -> Iterator[Diagram]:
             if others and others[-1] - first != len(others):
                 span = "modules " + ", ".join(map(str, [first, *others]))
             title = f"{name}, {span}" if len(blocks) > 1 else name
-            yield Diagram(f"{name}_{first}", _sheet(title, [blocks[(others or [first])[-1] - 1]]))
+            last = blocks[(others or [first])[-1] - 1]
+            yield Diagram(f"{name}_{first}", _sheet(title, [last], " in the last" * bool(others)))
 
 
-def _sheet(title: str, blocks: Sequence[Block]) -> str:
+def _sheet(title: str, blocks: Sequence[Block], where: str = "") -> str:
     chain = _chain(tuple(block.node for block in blocks))
     body = _stack([_label(blocks[0].input), chain, _label(blocks[-1].output)])
     width, height = max(body.width, _NARROWEST) + 2 * _MARGIN, body.height + _TITLE + _MARGIN
@@ -63,7 +65,7 @@ def _sheet(title: str, blocks: Sequence[Block]) -> str:
         f'text-anchor="middle" fill="#111827" role="img"><title>{escape(title)}</title>'
         f'<rect width="100%" height="100%" rx="6" fill="#fff"/>'
         f'<text x="50%" y="20" font-size="14" font-weight="bold">{escape(title)}</text>'
-        f'<text x="50%" y="36" font-size="11" fill="#59626f">{flops} FLOPs (multiply-adds)</text>'
+        f'<text x="50%" y="36" font-size="11" fill="#59626f">{flops} multiply-adds{where}</text>'
         f"{body.at(width / 2, _TITLE)}</svg>"
     )
 
@@ -119,6 +121,7 @@ def _side_by_side(branches: Sequence[_Drawing]) -> _Drawing:
 
 
 def _box(text: str, kind: str, width: float = _WIDTH) -> _Drawing:
+    width = max(width, _LETTER * len(text))
     frame = f'x="{-width / 2:g}" width="{width:g}" height="{_HEIGHT}" rx="4"'
     marks = f'<rect {frame} fill="{_FILLS[kind]}" stroke="#6b7280"/><text y="17">{text}</text>'
     return _Drawing(width, _HEIGHT, marks)

@@ -120,10 +120,9 @@ def _comparison(results: Results, budget: int) -> Iterator[str]:
         yield from aligned([("", *_COST, *scores, against), *table], left=(0, len(table[0]) - 1))
     for row in at_budget("withheld"):
         yield f"  no verdict against {row['against']} ({row['reason']})"
-    if len({row["budget"] for row in results["comparison"]}) > 1:
-        for row in rows:
-            if match := cheapest_match(results, row):
-                yield f"  the cheapest match for {row['entrant']} is {match}"
+    for row in rows:
+        if match := cheapest_match(results, row):
+            yield f"  the cheapest match for {row['entrant']} is {match}"
     if len({row["learning_rate"] for row in rows}) > 1:
         rates = (f"{row['entrant']} {row['learning_rate']:.3g}" for row in rows)
         yield f"  learning rates, chosen on validation data: {', '.join(rates)}"

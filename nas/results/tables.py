@@ -45,7 +45,9 @@ def at_full_budget(results: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def cheapest_match(results: Mapping[str, Any], row: Mapping[str, Any]) -> str:
-    """The cheapest searched network that matches this entrant, if any does."""
+    """The cheapest searched network that matches this entrant, if there was a choice."""
+    if len({other["budget"] for other in results["comparison"]}) < 2:
+        return ""
     for match in results["cheapest"]:
         if (match["budget"], match["against"]) == (row["budget"], row["entrant"]):
             share = match["flops"] / row["flops"]
