@@ -16,6 +16,7 @@ from playwright.sync_api import sync_playwright
 
 from nas.config.architectures import Source
 from nas.results.answer import answer
+from nas.results.reading import read_results
 from nas.results.report.knobs import knob_effects
 
 NAMES = "<img src=x onerror=alert(1)>", "=1+1 $x$ &amp; {{ 7 * 7 }}", "<!--<script>"
@@ -101,7 +102,8 @@ def test_a_search_under_way_is_reported(search, tmp_path, browse, monkeypatch, s
 
 
 def test_a_loss_is_the_headline_and_says_how_to_get_the_winner(search, tmp_path):
-    results = search(Pretend())
+    search(Pretend())
+    results = read_results(tmp_path / "run")
     results["verdicts"][-1]["verdict"] = "worse"
     headline, details, line = answer(results, tmp_path / "run")
     assert headline.startswith("The search lost to rescaled")

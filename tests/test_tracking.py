@@ -60,12 +60,12 @@ def write_search(run, trials, finished=True):
     results = {
         **{"format": 1, "space": "inception_v3", "metric": "accuracy", "finished": finished},
         "run": {"id": "abc123", "name": run.name, "command": "the-command", "hardware": "a-cpu"},
-        "options": {"space": SPACE, "search": {"trials": len(trials)}},
         "budget": {"flops": 2_000_000, "params": None},
         **{"data": {"fingerprint": "data"}, "training": {"images": 400}},
         **{"trials": trials, "front": [best["number"]]},
         **{key: value if finished else type(value)() for key, value in ending.items()},
     }
+    write_json(run / "config.yaml", {"space": SPACE, "search": {"trials": len(trials)}})
     if finished:
         write_whole(run / "export/best/model.safetensors", best["fingerprint"])
         write_json(run / "results.json", results)

@@ -17,7 +17,6 @@ from nas.results.reading import FORMAT, Results, completed, read_results
 from nas.results.record import TrialRecord, pareto_front, trial_records
 from nas.results.run_folder import EARLIER, PROGRESS, RESULTS
 from nas.results.verdicts import Entrant, judge
-from nas.results.views import write_views
 
 _LIBRARIES = ("inception-nas", "torch", "optuna", "timm", "onnxruntime")
 _SHORTEST_PAUSE = 3
@@ -48,6 +47,8 @@ class Recorder:
         exports: Mapping[str, object],
         latencies: Mapping[str, float],
     ) -> Results:
+        from nas.results.views import write_views  # slow to import, and a search should start soon
+
         trials = [replace(trial, latency_ms=latencies.get(trial.fingerprint)) for trial in trials]
         results = self._results(trials, entrants, latencies)
         results.update(finished=True, exports=exports)

@@ -59,9 +59,7 @@ def train_command(run: Path, row: Mapping[str, Any]) -> str:
     """How to get a network whose weights were not kept."""
     if (name := row.get("entrant", "")).startswith("timm:"):
         return f"model = timm.create_model({name.removeprefix('timm:')!r})"
-    return (
-        f"python -m nas.train {arch_option(run, row)}  # add the search's data and recipe options"
-    )
+    return f"python -m nas.train {arch_option(run, row)}  # add your data and recipe options"
 
 
 def arch_option(run: Path, row: Mapping[str, Any]) -> str:

@@ -20,7 +20,7 @@ def describes(sweep: dict[str, Any], results: Results) -> bool:
 def _ranges(results: Results) -> dict[str, dict[str, Any]]:
     """For each part of the network, the knobs that are searched, in a sweep's notation."""
     parts: dict[str, dict[str, Any]] = {}
-    for part, knobs in results["options"]["space"].items():
+    for part, knobs in results["options"].get("space", {}).items():
         for knob, allowed in knobs.items() if isinstance(knobs, dict) else ():
             if isinstance(allowed, list):
                 notation = {"values": allowed}
