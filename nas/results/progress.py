@@ -12,7 +12,7 @@ from search_spaces import cost
 
 _SCORING_COST = 0.3  # of an image, relative to training on it
 _FIXED_SHARE = 0.35  # of the time of a step, which a network of no FLOPs would still take
-_SETUP_IMAGES = 500
+_SETUP_SECONDS = 0.3
 _PRIOR_SECONDS = 10  # how much the first estimate of speed counts against what is measured later
 _LOG_INTERVAL = 20
 _WIDTH = 78
@@ -29,6 +29,7 @@ class Progress:
         self.detail = ""
         self._val, self._test = (len(dataset.split(name).labels) for name in ("val", "test"))
         self._workers = workers
+        self._setup_images = _SETUP_SECONDS * images_per_second / workers
         self._work_done = images_per_second * _PRIOR_SECONDS
         self._seconds = float(_PRIOR_SECONDS)
         self._label, self._left, self._later = "", 0.0, 0.0
@@ -39,7 +40,7 @@ class Progress:
 
     def work(self, images: int, flops: float, *, test: bool = False) -> float:
         """The work of one training, with its set-up and scoring."""
-        handled = images + _SETUP_IMAGES + _SCORING_COST * (self._val + self._test * test)
+        handled = images + self._setup_images + _SCORING_COST * (self._val + self._test * test)
         return handled * (_FIXED_SHARE + (1 - _FIXED_SHARE) * flops / self._budget)
 
     def seconds_for(self, work: float) -> float:
