@@ -67,7 +67,7 @@ def main() -> None:
 def _benchmark(dataset: Dataset, arguments: argparse.Namespace) -> None:
     task, device = dataset.task, arguments.device
     flops, batch_size, *lengths = CASES[task.size]
-    workers = len(worker_devices("cuda:0" if device == "cuda" else device, task.size))
+    workers = len(worker_devices("cuda:0" if device == "cuda" else device, task.size, batch_size))
     recipe = replace(_settings("inception_v3").recipe.without_length(), batch_size=batch_size)
     peers = ["tuned"] if arguments.skip_plain else ["plain", "tuned"]
     columns = list(dict.fromkeys([(loop, n) for loop in peers for n in (1, workers)]))

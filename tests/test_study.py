@@ -160,10 +160,15 @@ def test_a_tiny_space_ends_when_it_runs_out(search, capsys):
     assert "no other network" in capsys.readouterr().out
 
 
-def test_minutes_end_a_search_without_a_trial_count(search):
+def test_minutes_end_a_search_without_a_trial_count(search, tmp_path):
     results = search(Pretend(), "search.trials=auto", "search.minutes=0.02")
     assert len(results["trials"]) >= 3
     assert results["front"]
+    assert search(Pretend(stop_after=0), "search.trials=auto", "search.minutes=0.02") == results
+    storage = JournalStorage(JournalFileBackend(str(tmp_path / "run/study.log")))
+    study = optuna.load_study(study_name="search", storage=storage)
+    for name, value in (("finished", True), ("seconds", 0)):  # as the first release could leave it
+        study.set_user_attr(name, value)
     assert search(Pretend(stop_after=0), "search.trials=auto", "search.minutes=0.02") == results
     with pytest.raises(UserError, match=r"search.minutes was 0.02, now None"):
         search(Pretend(), "search.trials=auto")

@@ -207,11 +207,11 @@ def test_workers_spread_over_every_gpu_and_share_those_with_room(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda d: Mock(total_memory=sizes[d]))
     monkeypatch.setattr(devices, "cpu_cores", lambda: 16)
     monkeypatch.setattr(devices, "memory_bytes", lambda: 64e9)
-    assert devices.worker_devices("cuda", 32) == ["cuda:0", "cuda:1", "cuda:0", "cuda:0"]
-    assert devices.worker_devices("cuda", 299) == ["cuda:0", "cuda:1"]
-    assert devices.worker_devices("cuda", 299, 3) == ["cuda:0", "cuda:1", "cuda:0"]
-    assert devices.worker_devices("cuda:1", 32) == ["cuda:1"]
-    assert [len(devices.worker_devices("cpu", size)) for size in (32, 299)] == [16, 4]
+    assert devices.worker_devices("cuda", 32, 128) == ["cuda:0", "cuda:1", "cuda:0", "cuda:0"]
+    assert devices.worker_devices("cuda", 299, 128) == ["cuda:0", "cuda:1"]
+    assert devices.worker_devices("cuda", 299, 128, 3) == ["cuda:0", "cuda:1", "cuda:0"]
+    assert devices.worker_devices("cuda:1", 32, 128) == ["cuda:1"]
+    assert [len(devices.worker_devices("cpu", size, 128)) for size in (32, 299)] == [16, 4]
 
 
 @pytest.mark.parametrize(
@@ -229,7 +229,7 @@ def test_a_containers_memory_limit_bounds_the_workers(tmp_path, monkeypatch, mem
     monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
     monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "own")
     monkeypatch.setattr(devices, "cpu_cores", lambda: 16)
-    assert devices.worker_devices("cpu", 32) == ["cpu", "cpu"]
+    assert devices.worker_devices("cpu", 32, 128) == ["cpu", "cpu"]
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from optuna.trial import TrialState
 
 from nas.errors import UserError
 from nas.results.record import pareto_front, trial_records
+from nas.results.run_folder import EARLIER
 from nas.results.studies import StoredStudy
 from nas.study.plan import Plan
 from nas.study.proposals import Proposer
@@ -48,7 +49,10 @@ class Search:
 
     def run(self) -> None:
         effort = [self._plan.trials, self._plan.settings.search.minutes]
-        if self._study.user_attrs.get("finished") == effort:
+        finished = self._study.user_attrs.get("finished")
+        if finished is True and self._allowed and not (self._plan.run / EARLIER).exists():
+            finished = effort  # the first release did not record with how much effort
+        if finished == effort:
             return
         while True:
             for climber in self._rungs.hopeless(list(self._climbers.values())):

@@ -189,7 +189,7 @@ def _worker_devices(settings: Settings, size: int) -> list[str]:
 
     from nas.training.devices import worker_devices
 
-    return worker_devices(settings.device, size, count)
+    return worker_devices(settings.device, size, settings.recipe.batch_size, count)
 
 
 def _images(settings: Settings, epoch: int, defaults: Defaults) -> int:

@@ -13,7 +13,7 @@ BYTES_PER_WORKER = 1_500_000_000
 MOST_WORKERS_PER_GPU = 3
 GPU_BYTES_PER_WORKER = 5 * 10**9
 LARGEST_SHARED_SIZE = 64
-_LARGEST_LIGHT_SIZE = 100  # above it, activations outweigh the libraries
+_LIGHT_BATCH_PIXELS = 128 * 100**2  # above it, activations outweigh the libraries
 _SHARE_FOR_IMAGES = 0.5
 _PRECISIONS = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp32"}
 
@@ -62,7 +62,7 @@ def room_for_images(device: torch.device) -> float:
     return _SHARE_FOR_IMAGES * memory_bytes() / (1 if device.type == "cpu" else 4)
 
 
-def worker_devices(device: str, size: int, count: int | None = None) -> list[str]:
+def worker_devices(device: str, size: int, batch_size: int, count: int | None = None) -> list[str]:
     """A device for each worker, spread over all visible GPUs unless one is named.
 
     Without `count`, a CPU gets one worker a core. On a GPU, a few take turns while others set up
@@ -73,10 +73,8 @@ def worker_devices(device: str, size: int, count: int | None = None) -> list[str
     )
     if count:
         return list(islice(cycle(places), count))
-    per_worker = BYTES_PER_WORKER * (
-        max(1, (size / _LARGEST_LIGHT_SIZE) ** 2) if device == "cpu" else 2
-    )
-    most = max(1, min(cpu_cores(), int(memory_bytes() / per_worker)))
+    load = max(1, batch_size * size**2 / _LIGHT_BATCH_PIXELS) if device == "cpu" else 2
+    most = max(1, min(cpu_cores(), int(memory_bytes() / (load * BYTES_PER_WORKER))))
     if device == "cpu":
         return places * most
     if device == "mps" or size > LARGEST_SHARED_SIZE:
