@@ -21,18 +21,17 @@ from statistics import geometric_mean, median
 
 import numpy as np
 import torch
-from torch.nn import functional
+from peer import train_by_hand
 
-import nas
 from nas.config.compose import read_settings
 from nas.config.settings import SearchSettings
 from nas.data.augmentation import Augmentation
-from nas.data.batches import Feed, Split
+from nas.data.batches import Split
 from nas.data.dataset import Dataset
 from nas.data.sources import load_dataset
 from nas.machine import cpu_cores
 from nas.study.candidates import Candidates
-from nas.training.devices import training_dtype, worker_devices
+from nas.training.devices import worker_devices
 from nas.training.job import Job
 from nas.training.store import Store
 from nas.training.trainer import Trainer
@@ -142,36 +141,16 @@ def _trial(loop: str, job: Job, dataset: Dataset, name: str, threads: int) -> tu
     device = torch.device(name)
     trainer = Trainer(dataset, device, Store(dataset.folder), checkpoint_seconds=0)
     train = Split(dataset.split("train"), dataset.preprocessing, device)
+    sgd = _settings("inception_v3", "recipe=sgd", f"recipe.batch_size={job.recipe.batch_size}")
     start = time.time()
     if loop == "ours":
         _, step, advance = trainer.prepare(job)
         for _ in range(step.count):
             advance()
     else:
-        _by_hand(job, train, device, tuned=loop == "tuned")
+        train_by_hand(replace(job, recipe=sgd.recipe), train, device, tuned=loop == "tuned")
     torch.get_device_module(device).synchronize()
     return start, time.time()
-
-
-def _by_hand(job: Job, train: Split, device: torch.device, *, tuned: bool) -> None:
-    layout = torch.channels_last if tuned else torch.contiguous_format
-    dtype = training_dtype(device) if tuned else torch.float32
-    model = nas.build(job.architecture).to(device, memory_format=layout)
-    optimizer = torch.optim.SGD(model.parameters(), 0.01, 0.9, nesterov=True, fused=tuned or None)
-    scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
-    feed = Feed(train, job.augmentation, job.recipe.batch_size, job.seed)
-    for step, position in enumerate(
-        torch.arange(-(-job.images // job.recipe.batch_size), device=device)
-    ):
-        feed.load(step)
-        images, labels = feed.batch(position[None])
-        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-            logits = model(images.contiguous(memory_format=layout))
-            loss = functional.cross_entropy(logits, labels, label_smoothing=0.1)
-        optimizer.zero_grad()
-        scaler.scale(loss).backward()
-        scaler.step(optimizer)
-        scaler.update()
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ Effort
   search.minutes=30             or the time to search for; the comparison comes on top
   search.sampler=default|random|tpe|nsga2|gp
   baselines=[inception_v1]      the hand-designed rivals (default: v3, v4 and the space's own)
-  baselines=[timm:resnet18]     or any of timm's models, at its own cost
+  baselines=[inception_v3@20M,timm:resnet18,FILE.json]      and rivals at a cost of their own
   compare.seeds=5               fresh seeds for each entrant (default: 3)
   compare.budgets=[5M,10M]      lower budgets to compare at as well
 {TRAINING_OPTIONS}

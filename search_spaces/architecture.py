@@ -13,7 +13,10 @@ FORMAT = 1
 
 @dataclass(frozen=True, slots=True)
 class Conv:
-    """A convolution, then batch normalization (a bias without it), then ReLU."""
+    """A convolution, then batch normalization (a bias without it), then ReLU.
+
+    A `separable` one filters each input channel by itself, then mixes them with a 1x1 convolution.
+    """
 
     channels: int
     kernel: tuple[int, int] = (1, 1)
@@ -21,6 +24,7 @@ class Conv:
     padded: bool = True
     norm: bool = True
     relu: bool = True
+    separable: bool = False
 
     @property
     def padding(self) -> tuple[int, int]:

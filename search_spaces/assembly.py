@@ -20,7 +20,7 @@ from search_spaces.knobs import (
     Task,
 )
 from search_spaces.modules import stage_blocks
-from search_spaces.rewriting import padded, trim, unstrided, widened, without_norm
+from search_spaces.rewriting import padded, separated, trim, unstrided, widened, without_norm
 
 SMALLEST_UNPADDED = 75
 SMALLEST_FIRST_GRID = 7
@@ -68,6 +68,9 @@ def assemble(knobs: Knobs, task: Task, width: float = 1.0) -> Architecture:
                 # On an odd grid, a ceil pool ends one cell short of the convolutions beside it.
                 uneven = reduction.branches and reduction.pool.ceil and shape.height % 2
                 blocks = padded(blocks) if small or uneven else blocks
+        if section.separable:
+            first = int(not stages)  # an image has too few channels to filter one by one
+            blocks = blocks[:first] + separated(blocks[first:])
         stages.append(Stage(name, blocks))
         shape = measure(blocks, shape).shape
     tree = Architecture(task.size, task.channels, tuple(stages), Head(task.classes), epsilon)

@@ -10,10 +10,11 @@ from search_spaces.families import FAMILIES
 from search_spaces.knobs import Knobs, StageKnobs, StemKnobs, Task
 from search_spaces.space import Space
 
+SHALLOWEST = "one block a stage"
 _DEPTHS: dict[str, Callable[[int], int]] = {
     "published depths": lambda depth: depth,
     "half depths": lambda depth: math.ceil(depth / 2),
-    "one block a stage": lambda _: 1,
+    SHALLOWEST: lambda _: 1,
 }
 
 

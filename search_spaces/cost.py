@@ -97,7 +97,9 @@ def _measure_node(node: Node, shape: Shape) -> Measure:
     match node:
         case Conv():
             height, width = _slide(shape, node.kernel, node.padding, node.stride)
-            weights = shape.channels * node.channels * node.kernel[0] * node.kernel[1]
+            taps = node.kernel[0] * node.kernel[1]
+            per_input = taps + node.channels if node.separable else taps * node.channels
+            weights = shape.channels * per_input
             params = weights + node.channels * (2 if node.norm else 1)
             return Measure(Shape(node.channels, height, width), weights * height * width, params)
         case Pool():

@@ -79,7 +79,7 @@ def _node(node: Node) -> _Drawing:
         case Conv(channels, (rows, columns)):
             kind = "line" if rows != columns else "point" if rows == 1 else "square"
             remarks = _stride(node) + ("" if node.relu else ", linear")
-            return _box(f"{rows}x{columns}{remarks}: {channels}", kind)
+            return _box(f"{'sep. ' * node.separable}{rows}x{columns}{remarks}: {channels}", kind)
         case Pool(kind, side):
             return _box(f"{'max' if kind == 'max' else 'avg'} {side}x{side}{_stride(node)}", "pool")
         case Concat():

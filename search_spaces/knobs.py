@@ -29,6 +29,7 @@ class StemKnobs:
     width: float = 1.0
     module: str = ""
     """The family that this part is taken from."""
+    separable: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +52,7 @@ class StageKnobs:
     residual: bool = False
     scale: float = 0.2
     module: str = ""
+    separable: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +62,7 @@ class ReductionKnobs:
     split: float | None = None
     order: Order = "parallel"
     module: str = ""
+    separable: bool = False
 
 
 Section = StemKnobs | StageKnobs | ReductionKnobs

@@ -25,6 +25,9 @@ class Choice:
     def draw(self, generator: random.Random) -> Value:
         return generator.choice(self.values)
 
+    def nearest(self, value: Value | None) -> Value:
+        return value if value is not None and value in self.values else self.values[0]
+
 
 @dataclass(frozen=True, slots=True)
 class Interval:
@@ -44,7 +47,12 @@ class Interval:
         low, high = self.low - margin, self.high + margin
         share = generator.random()
         value = low * (high / low) ** share if self.log else low + (high - low) * share
-        return min(max(round(value) if self.whole else value, self.low), self.high)
+        return self.nearest(round(value) if self.whole else value)
+
+    def nearest(self, value: Any) -> Value:
+        """Without a value, the middle."""
+        middle = (self.low + self.high) / 2
+        return min(max(middle if value is None else value, self.low), self.high)
 
 
 Range = Choice | Interval
@@ -82,7 +90,7 @@ _LIMITS = {
     "pooling": _one_of(*get_args(Pooling)),
     "drop": _one_of("nothing", *BRANCHES),
     "order": _one_of(*get_args(Order)),
-    **dict.fromkeys(("residual", "bank", "naive"), _one_of(False, True)),
+    **dict.fromkeys(("residual", "bank", "naive", "separable"), _one_of(False, True)),
     "scale": _numbers(0.01, 1),
     "split": _numbers(0.05, 0.95),
     **dict.fromkeys(("width", "bottleneck", *BRANCHES), _numbers(1 / 16, 16)),

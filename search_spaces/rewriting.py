@@ -28,7 +28,9 @@ def widened(nodes: Iterable[Node], width: float) -> Chain:
         if isinstance(node, Pool):
             return node
         channels = CHANNEL_STEP * max(1, int(node.channels * width / CHANNEL_STEP + 0.5))
-        return Conv(channels, node.kernel, node.stride, node.padded, node.norm, node.relu)
+        return Conv(
+            channels, node.kernel, node.stride, node.padded, node.norm, node.relu, node.separable
+        )
 
     return map_layers(nodes, widen)
 
@@ -49,6 +51,17 @@ def unstrided(nodes: Iterable[Node]) -> Chain:
         return node if node.stride == 1 else padded([replace(node, stride=1)])[0]
 
     return map_layers(nodes, keep_grid)
+
+
+def separated(nodes: Iterable[Node]) -> Chain:
+    """Every spatial convolution made depthwise separable, as in Xception (Chollet, 2017)."""
+
+    def separate(node: Conv | Pool) -> Node:
+        if isinstance(node, Pool) or node.kernel == (1, 1):
+            return node
+        return replace(node, separable=True)
+
+    return map_layers(nodes, separate)
 
 
 def without_norm(architecture: Architecture) -> Architecture:

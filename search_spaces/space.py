@@ -68,6 +68,13 @@ class Space:
     def draw(self, generator: random.Random) -> dict[str, Value]:
         return {name: values.draw(generator) for name, values in self.free.items()}
 
+    def nearest(self, knobs: Knobs) -> dict[str, Value]:
+        """The point that comes closest to these knobs."""
+        return {
+            name: values.nearest(getattr(knobs[name.split(".")[0]], name.split(".")[1]))
+            for name, values in self.free.items()
+        }
+
     def knobs(self, point: Point, task: Task) -> Knobs:
         values = {name: point.get(name, r.extremes[0]) for name, r in self.ranges.items()}
         return knobs_of(self.family, task.size, values)

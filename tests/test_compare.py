@@ -18,6 +18,7 @@ from nas.results.verdicts import Entrant, judge
 from nas.study import repeat
 from nas.training.job import Outcome
 from search_spaces import Architecture, Task, cost, reference
+from search_spaces.fronts import FOUND
 
 
 @pytest.fixture
@@ -71,6 +72,44 @@ def test_each_entrant_gets_its_own_best_rate_by_validation(search, compare):
         assert len(tried) == 2
         assert {job.recipe for job in own if job.test} == {best.recipe}
         assert row["learning_rate"] == best.recipe.learning_rate
+
+
+def test_rivals_enter_at_a_cost_of_their_own(search, compare, tmp_path):
+    search(Pretend(), "search.trials=3", "baselines=[]")
+    file, shipped = tmp_path / "mine.json", next(iter(FOUND))
+    file.write_text(reference("inception_v1", size=64, width=0.1).to_json())
+    (result,) = compare(Pretend(), f"baselines=[inception_v4@32M,{file},{shipped}]")["comparisons"]
+    flops = {row["entrant"]: row["flops"] for row in result["comparison"]}
+    assert 30e6 < flops["inception_v4@32M"] <= 32e6
+    adapted = reference(
+        "inception_v1", size=28, classes=3, width=0.1, knobs={"stem": {"stride": 8}}
+    )
+    assert flops[str(file)] == cost(adapted).flops
+    assert {row["against"] for row in result["verdicts"]} == flops.keys() - {"searched"}
+    assert shipped in flops
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("inception_v5", "the families are"),
+        ("inception_v3@many", "such as 20M"),
+        ("inception_v3@1k", "at its narrowest, inception_v3 has more than 1k"),
+        ("missing.json", "missing.json"),
+    ],
+)
+def test_bad_baselines_are_refused_before_the_run_exists(search, tmp_path, name, message):
+    with pytest.raises(UserError, match=message):
+        search(Pretend(), f"baselines=[{name}]")
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_gpu_study_runs(search):
+    results = search(Pretend(), "profile=gpu_study")
+    assert results["training"]["images"] >= 100 * results["data"]["train"]
+    assert {row["against"] for row in results["verdicts"]} == {
+        *("inception_v3@20M", "inception_v4@20M", "timm:fasternet_t0", "rescaled")
+    }
 
 
 def test_other_images_and_unknown_models_are_refused(search, compare, tmp_path):

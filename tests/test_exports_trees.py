@@ -32,10 +32,10 @@ def random_node(draw, shape, depth, keep):
     if kind == "conv" and shrink:
         padded = draw.random() < 0.5
         kernel = tuple(draw.choice([1, 3] if padded else [1, 2, 3]) for _ in range(2))
-        return [Conv(width, kernel, draw.choice([1, 2]), padded, often(), often())]
+        return [Conv(width, kernel, draw.choice([1, 2]), padded, often(), often(), not often())]
     if kind == "conv":
         kernel = draw.choice([(1, 1), (1, 1), (3, 3), (1, 7), (3, 1), (5, 5)])
-        return [Conv(width, kernel, norm=often(), relu=often())]
+        return [Conv(width, kernel, norm=often(), relu=often(), separable=not often())]
     if kind == "pool" and shrink:
         how, padded = draw.choice(["max", "average"]), draw.random() < 0.4
         ceil = how == "max" and not padded and often()

@@ -1,4 +1,4 @@
-"""What `arch=` names: a hand-designed network with its `knobs.*`, a JSON file, or an export."""
+"""What `arch=` names: a family with its `knobs.*`, a shipped network, a file, or an export."""
 
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -11,6 +11,7 @@ from search_spaces.assembly import assemble
 from search_spaces.baselines import single_network
 from search_spaces.budget import NARROWEST, fit_width, format_amount
 from search_spaces.families import FAMILIES
+from search_spaces.fronts import FOUND
 from search_spaces.rewriting import at_width, trim, without_norm
 
 
@@ -25,10 +26,10 @@ class Source:
                 self._space = single_network(arch, knobs)
             self.task = Task(self._space.family.size, 3, 1000)
             return
-        path = Path(arch).expanduser()
+        path = FOUND.get(arch) or Path(arch).expanduser()
         self.stored = _read(path)
         if knobs:
-            raise UserError("knobs.* change a named network, not one from a file")
+            raise UserError("knobs.* change a hand-designed network, not one from a file")
         self.name = path.absolute().parent.name if path.stem == "architecture" else path.stem
         self.task = Task(self.stored.size, self.stored.channels, self.stored.head.classes)
 
@@ -84,7 +85,7 @@ def _read(path: Path) -> Architecture:
     if not file.is_file():
         raise UserError(
             f"arch={path}: give an architecture's JSON file, an export such as RUN/export/best, "
-            f"or one of {', '.join(FAMILIES)}"
+            f"or one of {', '.join([*FAMILIES, *FOUND])}"
         )
     try:
         architecture = Architecture.from_json(file.read_bytes())

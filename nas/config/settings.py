@@ -15,7 +15,8 @@ from nas.tracking.settings import WandbSettings
 from nas.training.recipe import Recipe
 from nas.workers.launcher import LauncherSettings
 from search_spaces.budget import parse_amount
-from search_spaces.families import FAMILIES, family_named
+from search_spaces.families import FAMILIES
+from search_spaces.fronts import FOUND
 from search_spaces.principles import PRINCIPLES
 
 Auto = Literal["auto"]
@@ -23,10 +24,6 @@ Amount = Annotated[int, BeforeValidator(parse_amount)]
 Count = Annotated[int, Strict(), Ge(1)]
 Positive = Annotated[float, Gt(0)]
 TIMM = "timm:"
-Baseline = Annotated[
-    str,
-    BeforeValidator(lambda name: name if str(name).startswith(TIMM) else family_named(name).name),
-]
 Rates = Annotated[list[Positive], MinLen(1)]
 Thresholds = dict[str, Positive]
 SamplerName = Literal["default", "random", "tpe", "nsga2", "gp"]
@@ -39,6 +36,24 @@ def _flops(value: object) -> object:
         return parse_amount(value)
     except ValueError as error:
         raise ValueError(f"{error}, or one of {', '.join(FAMILIES)}") from None
+
+
+def _baseline(value: object) -> str:
+    name = str(value)
+    if name.startswith(TIMM) or name.lower().endswith(".json") or name in FOUND:
+        return name
+    family, at, flops = name.partition("@")
+    if family not in FAMILIES:
+        raise ValueError(
+            f"write FAMILY, FAMILY@FLOPS, timm:NAME, FILE.json or one of {', '.join(FOUND)}; "
+            f"the families are {', '.join(FAMILIES)}"
+        )
+    if at:
+        parse_amount(flops)
+    return name
+
+
+Baseline = Annotated[str, BeforeValidator(_baseline)]
 
 
 def _principles(value: object) -> object:

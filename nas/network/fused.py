@@ -123,7 +123,11 @@ class Fused:
 
     def _convolution(self, layers: Sequence[ConvLayer]) -> Operation:
         kernel = self.parameters.merge([layer.conv.weight for layer in layers])
-        return partial(self._layout.convolve, kernel=kernel, node=layers[0].node)
+        node, depthwise = layers[0].node, layers[0].depthwise
+        if depthwise is None:
+            return partial(self._layout.convolve, kernel=kernel, node=node)
+        filters = self.parameters.merge([depthwise.weight])
+        return partial(self._layout.separably, filters=filters, kernel=kernel, node=node)
 
     def _close(self, chain: Open) -> list[Operation]:
         """Add the normalization (or the bias) and the ReLU that are still owed."""

@@ -82,6 +82,12 @@ def fold(architecture: Architecture, weights: Weights, *, merge: bool = True) ->
         for index, node in enumerate(nodes):
             here = f"{path}.{index}"
             match node:
+                case Conv(separable=True):
+                    inputs = shape.channels
+                    window = Conv(inputs, node.kernel, node.stride, node.padded, False, False)
+                    layers.append(Filter(window, *weights(f"{here}.depthwise", window, 1), inputs))
+                    mixing = Conv(node.channels, norm=node.norm, relu=node.relu)
+                    layers.append(Filter(mixing, *weights(here, mixing, inputs)))
                 case Conv():
                     _append(layers, Filter(node, *weights(here, node, shape.channels)))
                 case Pool():
@@ -108,12 +114,14 @@ def trained_weights(network: Network) -> Weights:
 
     @torch.no_grad()
     def weights(path: str, node: Conv, inputs: int) -> tuple[Tensor, Tensor]:
-        layer = cast(ConvLayer, network.get_submodule(path))
-        kernel, norm = layer.conv.weight, layer.norm
+        layer = cast(ConvLayer | nn.Conv2d, network.get_submodule(path))
+        conv, norm = (layer.conv, layer.norm) if isinstance(layer, ConvLayer) else (layer, None)
+        kernel = conv.weight
         for axis, taps in enumerate(node.kernel, start=2):  # a trimmed tree keeps the middle
             kernel = kernel.narrow(axis, (kernel.shape[axis] - taps) // 2, taps)
         if norm is None:
-            return kernel.clone(), cast(Tensor, layer.conv.bias).clone()
+            bias = kernel.new_zeros(len(kernel)) if conv.bias is None else conv.bias.clone()
+            return kernel.clone(), bias
         gain = norm.weight * (cast(Tensor, norm.running_var).double() + norm.eps).rsqrt()
         bias = norm.bias - gain * cast(Tensor, norm.running_mean)
         return (kernel * gain.view(-1, 1, 1, 1)).to(kernel.dtype), bias.to(kernel.dtype)

@@ -3,6 +3,7 @@
 In all of them, channels are dimension 1.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -31,6 +32,9 @@ class Layout:
     def convolve(self, x: Tensor, kernel: Tensor, node: Conv) -> Tensor:
         kernel = self.pack(kernel.movedim(-1, 1))
         return functional.conv2d(x, kernel, None, node.stride, node.padding)
+
+    def separably(self, x: Tensor, filters: Tensor, kernel: Tensor, node: Conv) -> Tensor:
+        return self.convolve(_depthwise(x, filters, node), kernel, Conv(node.channels))
 
     def pool(self, x: Tensor, node: Pool) -> Tensor:
         return _Smooth.apply(x, node) if is_smoothing(node) else pool(x, node)
@@ -89,11 +93,17 @@ class BatchInner(Layout):
         cube = kernel.unsqueeze(3).movedim(-1, 1)
         return functional.conv3d(x, cube, None, (stride, stride, 1), (above, beside, 0))
 
+    def separably(self, x: Tensor, filters: Tensor, kernel: Tensor, node: Conv) -> Tensor:
+        _, channels, height, _, images = x.shape
+        if node.kernel != (3, 3) or not node.padded or height < 4 or channels < 24:
+            # oneDNN's depthwise gradient is fast for nothing else: the dense product beats it.
+            return self.convolve(x, kernel * filters.transpose(0, -1), node)
+        filters, unstrided = filters.repeat(images, 1, 1, 1), replace(node, stride=1)
+        x = _on_planes(x, lambda planes: _depthwise(planes, filters, unstrided))
+        return self.convolve(x, kernel, Conv(node.channels, stride=node.stride))
+
     def pool(self, x: Tensor, node: Pool) -> Tensor:
-        # Pooling treats channels and images alike, so together they fill the vector registers.
-        planes = x.movedim(1, -1).flatten(3).movedim(-1, 1)
-        planes = super().pool(planes, node)
-        return planes.movedim(1, -1).unflatten(3, (-1, x.shape[1])).movedim(-1, 1)
+        return _on_planes(x, lambda planes: Layout().pool(planes, node))
 
     def normalize(self, x: Tensor, state: NormState, momentum: float, epsilon: float) -> Tensor:
         if narrow_norm.suits(x):
@@ -102,6 +112,17 @@ class BatchInner(Layout):
 
     def features(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         return x.movedim(1, -1).mean((1, 2), dtype=dtype).flatten(0, 1)
+
+
+def _depthwise(x: Tensor, filters: Tensor, node: Conv) -> Tensor:
+    filters = filters.movedim(-1, 1)
+    return functional.conv2d(x, filters, None, node.stride, node.padding, 1, len(filters))
+
+
+def _on_planes(x: Tensor, operation: Callable[[Tensor], Tensor]) -> Tensor:
+    """For what treats channels and images alike, so that together they fill the registers."""
+    planes = operation(x.movedim(1, -1).flatten(3).movedim(-1, 1))
+    return planes.movedim(1, -1).unflatten(3, (-1, x.shape[1])).movedim(-1, 1)
 
 
 def is_smoothing(node: Pool) -> bool:

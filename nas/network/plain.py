@@ -44,13 +44,16 @@ class ConvLayer(nn.Module):
     def __init__(self, node: Conv, inputs: int, epsilon: float) -> None:
         super().__init__()
         self.node = node
-        self.conv = nn.Conv2d(
-            inputs, node.channels, node.kernel, node.stride, node.padding, bias=not node.norm
-        )
+        window = node.kernel, node.stride, node.padding
+        self.depthwise = None
+        if node.separable:
+            self.depthwise = nn.Conv2d(inputs, inputs, *window, groups=inputs, bias=False)
+            window = (1, 1), 1, (0, 0)
+        self.conv = nn.Conv2d(inputs, node.channels, *window, bias=not node.norm)
         self.norm = nn.BatchNorm2d(node.channels, epsilon) if node.norm else None
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.conv(x)
+        x = self.conv(x if self.depthwise is None else self.depthwise(x))
         if self.norm is not None:
             x = self.norm(x)
         return x.relu_() if self.node.relu else x

@@ -24,7 +24,7 @@ _COLOURS = {
 
 
 def colour(entrant: str) -> str:
-    return _COLOURS.get(entrant.removesuffix("_unchanged"), "#5f6b7a")
+    return _COLOURS.get(entrant.removesuffix("_unchanged").partition("@")[0], "#5f6b7a")
 
 
 @contextmanager

@@ -33,7 +33,7 @@ class Comparison:
         ]
         self._hand_designed += [
             Entrant(plan.budget.flops, name, architecture, "at its own cost")
-            for name, architecture in plan.borrowed.items()
+            for name, architecture in plan.guests.items()
         ]
         own = list(rescalings(plan.space, self._task))
         self._rescalings = {budget: self._fitted(own, budget) for budget in plan.compared}

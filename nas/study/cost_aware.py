@@ -1,7 +1,7 @@
 """An Optuna sampler for searches where a candidate's cost is known before it is trained."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,7 @@ class CostAwareSampler(BaseSampler):
         cost_range: The lowest and the highest budget; the others are log-spaced between them.
         accept: A slower check, asked about candidates in order of merit. After `MAX_REFUSALS`
             refusals the best candidate is suggested anyway.
+        best_low: Knobs that are believed to be best when low, until the trials say otherwise.
         seed: With the trial's number, decides all random draws, so a resumed study does not replay.
     """
 
@@ -56,6 +57,7 @@ class CostAwareSampler(BaseSampler):
         *,
         cost_range: tuple[float, float],
         accept: Callable[[Params], bool] | None = None,
+        best_low: Collection[str] = (),
         seed: int | None = None,
     ) -> None:
         if not 0 < cost_range[0] <= cost_range[1] < math.inf:
@@ -64,6 +66,7 @@ class CostAwareSampler(BaseSampler):
         self._cost = cost
         self._budgets = np.geomspace(*cost_range, BUDGETS)
         self._accept = accept
+        self._best_low = [index for index, name in enumerate(distributions) if name in best_low]
         self._seed = np.random.SeedSequence(seed).entropy
 
     def infer_relative_search_space(
@@ -140,7 +143,7 @@ class CostAwareSampler(BaseSampler):
             known = scored | pending
             points = np.column_stack([tried, self._scale(spent)])[known]
             knobs = list(self._distributions.values())
-            model = Surrogate(knobs, points, scores[known], noise[known], generator)
+            model = Surrogate(knobs, points, scores[known], noise[known], generator, self._best_low)
             # Predictions stand in for results, so that one lucky trial does not close a budget.
             believed = model.predict(points)[:, None]
             within = np.where(spent[known, None] <= self._budgets, believed, believed.min() - 1)

@@ -6,7 +6,8 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from nas.config.settings import TIMM, SearchSettings
+from nas.config.architectures import Source
+from nas.config.settings import TIMM, BudgetSettings, SearchSettings
 from nas.errors import UserError, users_fault
 from nas.results.studies import check_storage
 from nas.study.candidates import OCTAVES, Candidates
@@ -15,7 +16,8 @@ from nas.study.rungs import Rungs
 from nas.study.setup import Setup, set_up, whole_batches, with_flops
 from nas.tracking.publish import check
 from search_spaces import Architecture, Budget, Space
-from search_spaces.budget import format_amount
+from search_spaces.assembly import fit_knobs, knobs_of
+from search_spaces.budget import format_amount, parse_amount
 from search_spaces.families import FAMILIES
 from search_spaces.space import UNION
 
@@ -40,7 +42,7 @@ class Plan(Setup[SearchSettings]):
             flops = flops_within_latency(space, setup.task, budget.latency_ms, budget.params)
         setup = with_flops(setup, flops)
         plan = Plan(_decided(setup), setup.dataset, setup.notes, setup.devices, space)
-        plan.borrowed  # noqa: B018 (refuses a model that cannot work, before the run exists)
+        plan.guests  # noqa: B018 (refuses a model that cannot work, before the run exists)
         plan.candidates().check_reachable()
         return plan
 
@@ -64,12 +66,22 @@ class Plan(Setup[SearchSettings]):
         return self.fresh_seeds(self.settings.compare.seeds)
 
     @cached_property
-    def borrowed(self) -> dict[str, Architecture]:
-        """The baselines that come from timm."""
-        from nas.network.borrowed import borrow
+    def guests(self) -> dict[str, Architecture]:
+        """The baselines that enter at a cost of their own."""
+        return {name: self._guest(name) for name in self.settings.baselines if name not in FAMILIES}
 
-        names = (name for name in self.settings.baselines if name.startswith(TIMM))
-        return {name: borrow(name.removeprefix(TIMM), self.task) for name in names}
+    def _guest(self, name: str) -> Architecture:
+        if name.startswith(TIMM):
+            from nas.network.borrowed import borrow
+
+            return borrow(name.removeprefix(TIMM), self.task)
+        family, _, flops = name.partition("@")
+        if family not in FAMILIES:
+            return Source(name, {}).realize(self.task, BudgetSettings("auto", None))
+        knobs, budget = knobs_of(FAMILIES[family], self.task.size), Budget(parse_amount(flops))
+        if not (fitted := fit_knobs(knobs, self.task, budget, fill=True)):
+            raise UserError(f"baselines: at its narrowest, {family} has more than {budget}")
+        return fitted
 
     @cached_property
     def rungs(self) -> Rungs:

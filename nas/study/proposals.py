@@ -14,14 +14,16 @@ from optuna.distributions import (
 from optuna.trial import FrozenTrial
 
 from nas.study.candidates import TARGET, Candidates
-from nas.study.cost_aware import CostAwareSampler
+from nas.study.cost_aware import BUDGETS, CostAwareSampler
 from nas.study.plan import Plan
-from search_spaces.ranges import Choice, Range
+from search_spaces import cost
+from search_spaces.baselines import SHALLOWEST, rescalings
+from search_spaces.budget import NARROWEST
+from search_spaces.ranges import Choice, Interval, Range
 from search_spaces.space import Point
 
 _REDRAWS = 20
 _NEAR = 0.6
-_STRIDE = "stem.stride"
 _OPTUNA_SAMPLERS: dict[str, Any] = {
     "random": samplers.RandomSampler,
     "tpe": samplers.TPESampler,
@@ -37,15 +39,27 @@ class Proposer:
         self.distributions = {name: _distribution(r) for name, r in candidates.ranges.items()}
         self._seed, self._sampler_name = plan.settings.seed, plan.settings.search.sampler
 
-        # One trial opens each band, so that none stays empty. Each stem stride, the knob that
-        # changes a network most, gets one at the full budget.
-        strides = candidates.ranges.get(_STRIDE)
-        first, *others = [{_STRIDE: value} for value in strides.extremes] if strides else [{}]
+        # Most random shapes are far worse than the hand-designed one made shallow, so the search
+        # starts there: once for each stem stride, the knob that changes a network most.
+        first, *others = (
+            plan.space.nearest(option.knobs(plan.task.size))
+            for option in rescalings(plan.space, plan.task)
+            if option.depths == SHALLOWEST
+        )
+        # One trial opens each lower band, so that none stays empty, and varies the modules.
+        sizes = {k: v for k, v in first.items() if isinstance(candidates.ranges[k], Interval)}
         self._openings: list[tuple[float, Point]] = [
             (plan.budget.flops, first),
-            *((top, {}) for _, top in plan.rungs.bands[1:]),
+            *((top, sizes) for _, top in plan.rungs.bands[1:]),
             *((plan.budget.flops, given) for given in others),
         ]
+
+        # The sampler aims at no cost that only odd shapes reach, nor at the very edge of the
+        # range, which would draw every cheap trial onto that edge.
+        narrowest = (plan.space.architecture(p, plan.task, NARROWEST) for p in (first, *others))
+        low, high = candidates.cost_range
+        low = min(max(low, min(cost(network).flops for network in narrowest)), high)
+        self._aims = low * (high / low) ** (1 / BUDGETS), high
 
     def ask(self) -> tuple[int, Point] | None:
         """A new trial's number and its point, or None if the space has no new network."""
@@ -112,7 +126,8 @@ class Proposer:
         return CostAwareSampler(
             self.distributions,
             lambda point: float(point[TARGET]),
-            cost_range=self._candidates.cost_range,
+            cost_range=self._aims,
+            best_low=[name for name in self.distributions if name.endswith(".depth")],
             accept=lambda point: self._candidates.realize(point) is not None,
             seed=seed,
         )

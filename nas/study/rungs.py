@@ -57,7 +57,7 @@ class Rungs:
         """How many trainings to expect on each rung."""
         counts = [trials]
         for _ in self.lengths[1:]:
-            counts.append(min(counts[-1], max(len(self.bands), math.ceil(self.keep * counts[-1]))))
+            counts.append(min(counts[-1], max(len(self.bands), int(self.keep * counts[-1]))))
         return counts
 
     def _standings(

@@ -28,6 +28,8 @@ PRIOR = {
 # the second, a few noisy trials would send every knob to an extreme.
 COST_SLOPE = 0.7
 EXTREME_PENALTY = 0.5
+# For a knob that is believed best when low, how extreme a rise of one standard deviation counts.
+RISE = 0.6
 # The size of a knob's curvature beside its slope.
 CURVATURE = 0.3
 # An ordered knob on a linear scale is taken to matter this much more at its low end, plus one.
@@ -192,8 +194,9 @@ class Surrogate:
         scores: Array,
         noise: Array,
         generator: np.random.Generator,
+        best_low: Sequence[int] = (),
     ) -> None:
-        self._distributions = distributions
+        self._distributions, self._best_low = distributions, list(best_low)
         rows = self._rows(points)
         rows[:, _NOISE] = noise
         pending = np.isnan(scores)
@@ -232,8 +235,11 @@ class Surrogate:
         for index, block in enumerate(features):
             blocks[:, index, : block.shape[1]] = block
         ordered = [not isinstance(knob, CategoricalDistribution) for knob in knobs]
+        for index in self._best_low:
+            ordered[index] = False
         curvature = blocks[:, ordered, 1:2].sum(axis=(1, 2))
         extremeness = curvature / CURVATURE / np.sqrt(max(sum(ordered), 1))
+        extremeness += RISE * blocks[:, self._best_low, 0].sum(axis=1)
         # One nearly free network must not lever the trend.
         cost = (np.maximum(points[:, -1], -1) - 0.5) / _UNIFORM_DEVIATION
         noise = np.ones(len(points))

@@ -29,6 +29,10 @@ def initialized(architecture: Architecture, start: str) -> Network:
             _hand_on(layer.conv, 1.0 if unnormalized else _GAIN)
         elif unnormalized:
             nn.init.kaiming_normal_(layer.conv.weight)
+        if start == "linear" and layer.depthwise is not None:
+            _hand_on(layer.depthwise, 1.0)
+        elif unnormalized and layer.depthwise is not None:
+            nn.init.kaiming_normal_(layer.depthwise.weight, nonlinearity="linear")
         if start == "linear" and layer.norm is not None:
             nn.init.ones_(layer.norm.bias)
     if start == "linear":

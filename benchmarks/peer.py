@@ -1,0 +1,116 @@
+"""What a user would write without us: a PyTorch loop with SGD, inside a plain Optuna study."""
+
+import multiprocessing
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import optuna
+import torch
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from torch import nn
+from torch.nn import functional
+
+import nas
+from nas.data.batches import Feed, Split
+from nas.study.plan import Plan
+from nas.training.devices import training_dtype
+from nas.training.job import Job
+from search_spaces import Budget, cost
+from search_spaces.ranges import Choice, Range, Value
+
+
+def train_by_hand(job: Job, train: Split, device: torch.device, *, tuned: bool = True) -> nn.Module:
+    """Tuned is channels-last, mixed precision and fused SGD. Both get our batched augmentation."""
+    layout = torch.channels_last if tuned else torch.contiguous_format
+    dtype = training_dtype(device) if tuned else torch.float32
+    recipe, steps = job.recipe, -(-job.images // job.recipe.batch_size)
+    model = nas.build(job.architecture).to(device, memory_format=layout)
+    groups = [
+        {"params": [p for p in model.parameters() if p.ndim == 4]},
+        {"params": [p for p in model.parameters() if p.ndim != 4], "weight_decay": 0},
+    ]
+    optimizer = torch.optim.SGD(
+        groups,
+        recipe.learning_rate,
+        recipe.momentum,
+        weight_decay=recipe.weight_decay,
+        nesterov=True,
+        fused=tuned or None,
+    )
+
+    def rise_and_fall(step: int) -> float:
+        done = (step + 0.5) / steps
+        return min(done / recipe.warmup, (1 - done) / (1 - recipe.warmup))
+
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, rise_and_fall)
+    scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
+    feed = Feed(train, job.augmentation, recipe.batch_size, job.seed)
+    for step, position in enumerate(torch.arange(steps, device=device)):
+        feed.load(step)
+        images, labels = feed.batch(position[None])
+        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+            logits = model(images.contiguous(memory_format=layout))
+            loss = functional.cross_entropy(logits, labels, label_smoothing=recipe.label_smoothing)
+        optimizer.zero_grad()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        schedule.step()
+    return model
+
+
+def plain_search(plan: Plan, journal: Path) -> list[optuna.trial.FrozenTrial]:
+    """The finished trials of a search with the plan's space, recipe, sampler, seed and minutes."""
+    _study(journal)
+    workers = range(len(plan.devices))
+    with ProcessPoolExecutor(len(workers), multiprocessing.get_context("spawn")) as pool:
+        for future in [pool.submit(_work, plan, journal, worker) for worker in workers]:
+            future.result()
+    return _study(journal).get_trials(states=[optuna.trial.TrialState.COMPLETE])
+
+
+def _study(journal: Path, sampler: optuna.samplers.BaseSampler | None = None) -> optuna.Study:
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    return optuna.create_study(
+        storage=JournalStorage(JournalFileBackend(str(journal))),
+        sampler=sampler,
+        study_name="peer",
+        directions=["maximize", "minimize"],
+        load_if_exists=True,
+    )
+
+
+def _work(plan: Plan, journal: Path, worker: int) -> None:
+    torch.set_num_threads(1)
+    device, dataset, search = torch.device(plan.devices[worker]), plan.dataset, plan.settings.search
+    train, val = (Split(dataset.split(n), dataset.preprocessing, device) for n in ("train", "val"))
+    ranges = plan.candidates().ranges
+    torch.optim.SGD([torch.zeros(1)]).step()  # its imports stay off the clock
+    start = time.monotonic()
+
+    def objective(trial: optuna.Trial) -> tuple[float, int]:
+        point = {name: _suggest(trial, name, values) for name, values in ranges.items()}
+        architecture = plan.space.fit(point, plan.task, Budget(round(point["flops"])))
+        if architecture is None:
+            raise optuna.TrialPruned
+        torch.manual_seed(plan.search_seed)
+        model = train_by_hand(plan.job(architecture), train, device).eval()
+        dtype = training_dtype(device)
+        with torch.inference_mode(), torch.autocast(device.type, dtype, dtype != torch.float32):
+            guesses = torch.cat([model(batch).argmax(1) for batch in val.in_order(256)])
+        trial.set_user_attr("architecture", architecture.to_json())
+        trial.set_user_attr("ended_at", time.monotonic() - start)
+        return float((guesses == val.labels).float().mean()), cost(architecture).flops
+
+    # TPE is Optuna's default; it is named only to be given a seed.
+    kind = {"tpe": optuna.samplers.TPESampler, "random": optuna.samplers.RandomSampler}
+    sampler = kind[search.sampler](seed=plan.search_seed + worker)
+    _study(journal, sampler).optimize(objective, timeout=60 * search.minutes)
+
+
+def _suggest(trial: optuna.Trial, name: str, values: Range) -> Value:
+    if isinstance(values, Choice):
+        return trial.suggest_categorical(name, values.values)
+    suggest = trial.suggest_int if values.whole else trial.suggest_float
+    return suggest(name, values.low, values.high, log=values.log)
