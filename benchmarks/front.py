@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 from harness import make_plan, trainings_for
-from peer import plain_search
+from peer import finished_trials, plain_search
 from scipy import stats
 
 from nas.files import write_json
@@ -32,7 +32,7 @@ from search_spaces.assembly import fit_knobs, knobs_of
 
 FOLDER = Path("runs/front")
 SEEDS = (1, 2, 3)
-RETRAININGS = 2
+RANDOM_OPENING = 10  # TPE's first trials are random, so random search need not repeat them
 SHARES = np.geomspace(1 / 4, 1, 4)  # of the budget
 
 
@@ -45,15 +45,14 @@ class Kind(NamedTuple):
 
 SEARCHES = {
     "peer": Kind(False, (3, 10, 30), ("recipe=sgd", "search.sampler=tpe")),
-    "random": Kind(False, (3, 10), ("recipe=sgd", "search.sampler=random")),
+    "random": Kind(False, (3, 6), ("recipe=sgd", "search.sampler=random")),
     # From the peer to ours, one part at a time.
     "trainer": Kind(True, (3,), ("search.sampler=tpe", "search.rungs=[]")),
     "rungs": Kind(True, (3,), ("search.sampler=tpe",)),
     "ours": Kind(True, (3,)),
-    "ours_briefly": Kind(True, (1.5,)),
 }
 CURVES = {
-    "inception-nas": ("ours_briefly", "ours"),
+    "inception-nas": ("ours",),
     "Optuna's TPE with a tuned loop": ("peer",),
     "random search with a tuned loop": ("random",),
 }
@@ -82,9 +81,12 @@ def _search(names: list[str]) -> None:
 
 
 def _theirs(plan: Plan) -> list[dict]:
+    begun, peer = [], FOLDER / f"peer-{plan.settings.seed}"
+    if plan.settings.search.sampler == "random" and (peer / "trials.json").exists():
+        begun = finished_trials(peer / "study.log")[:RANDOM_OPENING]
     return [
         {"score": trial.values[0], "flops": trial.values[1], **trial.user_attrs}
-        for trial in plain_search(plan, plan.run / "study.log")
+        for trial in plain_search(plan, plan.run / "study.log", begun)
     ]
 
 
@@ -112,7 +114,7 @@ def _score(names: list[str]) -> None:
     unsearched = [
         fit_knobs(knobs_of(plan.space.family, plan.task.size), plan.task, b) for b in budgets
     ]
-    jobs, counts = {}, {}
+    jobs, counts, seeds = {}, {}, plan.fresh_seeds(len(budgets))
     for name, seed in product(names, SEEDS):
         if not (file := FOLDER / f"{name}-{seed}" / "trials.json").exists():
             continue
@@ -125,8 +127,7 @@ def _score(names: list[str]) -> None:
             counts[name, minutes, seed] = len(done), max(t["ended_at"] for t in done) / 60
             jobs[name, minutes, seed] = [
                 plan.job(_pick(done, budget) or fallback, seed=fresh, test=True)
-                for budget, fallback in zip(budgets, unsearched, strict=True)
-                for fresh in plan.fresh_seeds(RETRAININGS)
+                for budget, fallback, fresh in zip(budgets, unsearched, seeds, strict=True)
             ]
     with trainings_for(plan) as trainings:
         outcomes = trainings.run_all(job for own in jobs.values() for job in own)
@@ -168,7 +169,7 @@ def _plot(rows: dict) -> None:
                 (line,) = axes.plot(*zip(*means, strict=True), "o-", label=label)
                 axes.plot(*np.vstack(points).T, ".", color=line.get_color(), alpha=0.4)
         axes.set_xscale("log")
-        axes.set_xticks(ticks := [1.5, 3, 10, 30], map(str, ticks))
+        axes.set_xticks(ticks := [3, 6, 10, 30], map(str, ticks))
         axes.set_xlabel("minutes of search; a small dot is one search, a large one the mean")
         axes.set_ylabel("test accuracy of the retrained picks (%)")
         axes.minorticks_off()

@@ -2,12 +2,14 @@
 
 import multiprocessing
 import time
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import optuna
 import torch
 from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.trial import FrozenTrial, TrialState
 from torch import nn
 from torch.nn import functional
 
@@ -60,14 +62,18 @@ def train_by_hand(job: Job, train: Split, device: torch.device, *, tuned: bool =
     return model
 
 
-def plain_search(plan: Plan, journal: Path) -> list[optuna.trial.FrozenTrial]:
-    """The finished trials of a search with the plan's space, recipe, sampler, seed and minutes."""
-    _study(journal)
+def plain_search(plan: Plan, journal: Path, begun: Sequence[FrozenTrial] = ()) -> list[FrozenTrial]:
+    """A search with the plan's space, recipe, sampler, seed and minutes, after any `begun`."""
+    _study(journal).add_trials(begun)
     workers = range(len(plan.devices))
     with ProcessPoolExecutor(len(workers), multiprocessing.get_context("spawn")) as pool:
         for future in [pool.submit(_work, plan, journal, worker) for worker in workers]:
             future.result()
-    return _study(journal).get_trials(states=[optuna.trial.TrialState.COMPLETE])
+    return finished_trials(journal)
+
+
+def finished_trials(journal: Path) -> list[FrozenTrial]:
+    return _study(journal).get_trials(states=[TrialState.COMPLETE])
 
 
 def _study(journal: Path, sampler: optuna.samplers.BaseSampler | None = None) -> optuna.Study:
@@ -87,7 +93,9 @@ def _work(plan: Plan, journal: Path, worker: int) -> None:
     train, val = (Split(dataset.split(n), dataset.preprocessing, device) for n in ("train", "val"))
     ranges = plan.candidates().ranges
     torch.optim.SGD([torch.zeros(1)]).step()  # its imports stay off the clock
-    start = time.monotonic()
+    begun = finished_trials(journal)
+    spent = max((trial.user_attrs["ended_at"] for trial in begun), default=0)
+    start = time.monotonic() - spent
 
     def objective(trial: optuna.Trial) -> tuple[float, int]:
         point = {name: _suggest(trial, name, values) for name, values in ranges.items()}
@@ -105,8 +113,8 @@ def _work(plan: Plan, journal: Path, worker: int) -> None:
 
     # TPE is Optuna's default; it is named only to be given a seed.
     kind = {"tpe": optuna.samplers.TPESampler, "random": optuna.samplers.RandomSampler}
-    sampler = kind[search.sampler](seed=plan.search_seed + worker)
-    _study(journal, sampler).optimize(objective, timeout=60 * search.minutes)
+    sampler = kind[search.sampler](seed=plan.search_seed + len(begun) + worker)
+    _study(journal, sampler).optimize(objective, timeout=60 * search.minutes - spent)
 
 
 def _suggest(trial: optuna.Trial, name: str, values: Range) -> Value:

@@ -9,7 +9,7 @@ from search_spaces.architecture import Architecture, Chain, Concat, Head, Node, 
 from search_spaces.budget import Budget, fill_budget, fit_width
 from search_spaces.cost import Shape, measure
 from search_spaces.families import FAMILIES
-from search_spaces.families.blueprint import Family, Modules, Reduction, Stem
+from search_spaces.families.blueprint import DOWN, Family, Modules, Reduction, Stem, conv
 from search_spaces.knobs import (
     STEM_STRIDES,
     Knobs,
@@ -24,6 +24,7 @@ from search_spaces.rewriting import padded, separated, trim, unstrided, widened,
 
 SMALLEST_UNPADDED = 75
 SMALLEST_FIRST_GRID = 7
+_CONV_POOL_CHANNELS = 160
 
 
 def knobs_of(family: Family, size: int, changes: Mapping[str, Any] | None = None) -> Knobs:
@@ -58,8 +59,9 @@ def assemble(knobs: Knobs, task: Task, width: float = 1.0) -> Architecture:
     stages = []
     for name, section in knobs.items():
         match FAMILIES[section.module].parts[name], section:
-            case Stem(layers, epsilon), StemKnobs(stride, stem_width):
-                blocks = widened(_restride(layers, stride), width * stem_width)
+            case Stem(layers, epsilon), StemKnobs(stride, stem_width, form=form):
+                stem = _conv_pool(stride) if form == "conv_pool" else _restride(layers, stride)
+                blocks = widened(stem, width * stem_width)
                 blocks = padded(blocks) if small else blocks
             case Modules() as modules, StageKnobs() as stage_knobs:
                 blocks = stage_blocks(modules, stage_knobs, width, shape.channels)
@@ -99,6 +101,17 @@ def _restride(layers: Chain, stride: int) -> Iterable[Node]:
             yield layer
         elif not isinstance(layer, Pool):  # a lone pool was only there to stride
             yield plain
+
+
+def _conv_pool(stride: int) -> Iterable[Node]:
+    """A 3x3 and a max pool for each halving.
+
+    In a narrow network, a published stem squeezes the image through five layers of 8 channels.
+    This one can afford to be wider.
+    """
+    for halvings_left in reversed(range(max(1, stride.bit_length() - 1))):
+        yield conv(_CONV_POOL_CHANNELS >> halvings_left, 3)
+        yield from [DOWN] * (stride > 1)
 
 
 def _reduction(reduction: Reduction, knobs: ReductionKnobs, width: float, pooled: int) -> Chain:

@@ -6,6 +6,7 @@ from typing import Literal
 Factorization = Literal["5x5", "3x3", "3x3_linear", "one_3x3", "asymmetric"]
 Pooling = Literal["published", "max", "average"]
 Order = Literal["parallel", "pool_first", "conv_first"]
+StemForm = Literal["published", "conv_pool"]
 STEM_STRIDES = (1, 2, 4, 8)
 BRANCHES = ("point", "short", "long", "pool")
 STAGES = ("stage_a", "stage_b", "stage_c")
@@ -30,6 +31,7 @@ class StemKnobs:
     module: str = ""
     """The family that this part is taken from."""
     separable: bool = False
+    form: StemForm = "published"
 
 
 @dataclass(frozen=True, slots=True)

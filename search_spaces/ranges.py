@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, get_args
 
 from search_spaces.families import FAMILIES
-from search_spaces.knobs import BRANCHES, STEM_STRIDES, Factorization, Order, Pooling
+from search_spaces.knobs import BRANCHES, STEM_STRIDES, Factorization, Order, Pooling, StemForm
 
 Value = bool | int | float | str
 
@@ -89,6 +89,7 @@ _LIMITS = {
     "module": _one_of(*FAMILIES),
     "pooling": _one_of(*get_args(Pooling)),
     "drop": _one_of("nothing", *BRANCHES),
+    "form": _one_of(*get_args(StemForm)),
     "order": _one_of(*get_args(Order)),
     **dict.fromkeys(("residual", "bank", "naive", "separable"), _one_of(False, True)),
     "scale": _numbers(0.01, 1),

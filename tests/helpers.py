@@ -40,6 +40,7 @@ EVERY_KNOB = space_for(
     "space=inception",
     "space.stem.stride=[1,2,4,8]",
     "space.stages.depth=[1,2]",
+    "space.stem.form=[published,conv_pool]",
     "space.stages.naive=[false,true]",
     *(f"space.{part}.separable=[false,true]" for part in ("stem", "stages", "reductions")),
     "space.stages.factorization=[5x5,3x3,3x3_linear,one_3x3,asymmetric]",

@@ -195,6 +195,20 @@ def test_a_missing_knob_favours_none_of_its_choices():
     assert first == pytest.approx(second)
 
 
+def test_a_knob_believed_best_low_starts_low_and_follows_the_evidence():
+    distributions = {"flops": FLOPS, "x": UNIT}
+
+    def later_values(slope, **options):
+        def score(params):
+            return math.log(params["flops"]) + slope * math.log2(params["x"])
+
+        tried = run(make_study(distributions, **options), 16, distributions, score)
+        return np.log2([params["x"] for params in tried[4:]]).mean()
+
+    assert later_values(0, best_low=["x"]) < min(-0.5, later_values(0))
+    assert later_values(1, best_low=["x"]) > 0.5
+
+
 def test_kernel_gradient_matches_finite_differences():
     generator = np.random.default_rng(0)
     rows, logs = generator.random((5, 9)), generator.normal(size=9)

@@ -115,6 +115,27 @@ def test_the_cpus_own_kernels_are_right_on_tiny_grids(dtype):
 
 
 @pytest.mark.parametrize(
+    "dtype", dict.fromkeys([torch.float32, training_dtype(torch.device("cpu"))]), ids=str
+)
+def test_separable_convolutions_are_right_in_the_cpus_own_kernels(dtype):
+    torch.manual_seed(0)
+    for grid, side, stride in itertools.product((2, 4, 7), (3, 5), (1, 2)):
+        node, layout = Conv(16, (side, side), stride, separable=True), BatchInner(groups=4)
+        shapes = (32, 24, grid, grid), (24, side, side, 1), (16, 1, 1, 24)
+        x, filters, kernel = given = [torch.randn(s).to(dtype).requires_grad_() for s in shapes]
+        depthwise = functional.conv2d(
+            x.double(), filters.double().movedim(-1, 1), None, stride, side // 2, groups=24
+        )
+        exact = functional.conv2d(depthwise, kernel.double().movedim(-1, 1))
+        upstream = torch.randn_like(exact).to(dtype)
+        wanted = layout.enter(exact), *torch.autograd.grad(exact, given, upstream.double())
+        y = layout.separably(layout.enter(x), filters, kernel, node)
+        found = y, *torch.autograd.grad(y, given, layout.enter(upstream))
+        for ours, theirs in zip(found, wanted, strict=True):
+            assert (ours - theirs).abs().max() <= 0.03 * theirs.abs().max(), (grid, node)
+
+
+@pytest.mark.parametrize(
     ("dtype", "tolerance"), [(torch.float64, 1e-9), (torch.float32, 1e-4), (torch.bfloat16, 0.01)]
 )
 def test_narrow_normalization_equals_torchs(dtype, tolerance):

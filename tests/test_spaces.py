@@ -97,6 +97,21 @@ def test_a_bank_has_both_orientations_side_by_side():
     assert module == Concat(((Conv(64),), (Conv(16), bank), (Pool("average"), Conv(32))))
 
 
+def test_a_separable_convolution_is_a_depthwise_and_a_pointwise_one():
+    node = Conv(16, (3, 5), 2, separable=True)
+    assert measure((node,), Shape(8, 9, 9)) == (Shape(16, 5, 5), 25 * 8 * (15 + 16), 8 * 31 + 32)
+    first, second, *_ = first_block("stem", separable=True)
+    assert (first.separable, second.separable) == (False, True)
+
+
+@pytest.mark.parametrize(("stride", "widths"), [(1, [160]), (2, [160]), (8, [40, 80, 160])])
+def test_the_conv_pool_stem_has_its_stride(stride, widths):
+    knobs = {"stem": {"form": "conv_pool", "stride": stride}}
+    stem = reference("inception_v3", size=32, knobs=knobs).stages[0].blocks
+    assert [node.channels for node in stem if isinstance(node, Conv)] == widths
+    assert measure(stem, Shape(3, 32, 32)).shape.height == 32 // stride
+
+
 def test_serial_reductions_give_the_parallel_ones_grid_and_width():
     before = Shape(288, 35, 35)
     parallel, pool_first, conv_first = (

@@ -45,6 +45,14 @@ def test_every_sampler_keeps_the_promises(search, sampler):
     assert set(results["front"]) == unbeaten
 
 
+def test_a_search_opens_with_the_shallow_hand_designed_network_at_each_stride(search):
+    knobs = [trial["knobs"] for trial in search(Pretend(), "search.trials=5")["trials"]]
+    assert {knob[f"stage_{s}.depth"] for knob in knobs for s in "abc"} == {1}
+    plain = [knob for knob in knobs if knob["flops"] == 8e6]
+    assert [knob["stem.stride"] for knob in plain] == [2, 4, 8]
+    assert {(k["stage_a.factorization"], k["stage_b.width"]) for k in plain} == {("5x5", 1)}
+
+
 def test_the_study_opens_in_plain_optuna(search, tmp_path):
     results = search(Pretend())
     storage = JournalStorage(JournalFileBackend(str(tmp_path / "run/study.log")))

@@ -1,5 +1,13 @@
 # @package _global_
-# The CIFAR-10 study of docs/benchmarks.md, at the length that one GPU allows.
+# The CIFAR-10 study of docs/proof.md, at the length that one GPU allows.
+space:
+  stem:
+    form: [published, conv_pool]
+    separable: [false, true]
+  stages:
+    separable: [false, true]
+  reductions:
+    separable: [false, true]
 budget:
   flops: 5M
 recipe:

@@ -1,17 +1,16 @@
 # @package _global_
-# The search of the CIFAR-10 study in docs/benchmarks.md. Short trainings favour larger strides,
-# which lose at ten epochs, so the stride is fixed.
+# The search of the CIFAR-10 study in docs/proof.md. A short rung favours large strides and
+# asymmetric filters, which lose in long trainings, so the space leaves them out.
 space:
   stem:
     stride: 2
-    separable: [false, true]
+    form: conv_pool
   stages:
-    separable: [false, true]
+    factorization: [3x3, one_3x3, 5x5]
 budget:
   flops: 5M
 recipe:
   epochs: 2
 search:
-  minutes: 12
-  keep: 0.15
+  minutes: 8
 baselines: []

@@ -41,7 +41,9 @@ def answer(results: Results, run: Path) -> Answer:
     if best["test_accuracy"] is not None:
         score = f"{best['test_accuracy']:.1%} test {metric_name(results)}"
     headline = f"Take export/{name}: {score}, at {format_amount(best['flops'])} FLOPs."
-    if winners := [rows[v["against"]] for v in verdicts if v["verdict"] == "worse"]:
+    ahead = [rows[verdict["against"]] for verdict in verdicts if verdict["verdict"] == "worse"]
+    # A family far over the budget is a point of reference. A model of timm's is a real choice.
+    if winners := [r for r in ahead if r["flops"] <= budget or r["entrant"].startswith("timm:")]:
         winner = max(winners, key=lambda row: mean(row["test_accuracy"]))
         theirs, ours = (mean(row["test_accuracy"]) for row in (winner, rows["searched"]))
         headline = (
