@@ -105,7 +105,7 @@ def test_bad_baselines_are_refused_before_the_run_exists(search, tmp_path, name,
 
 
 def test_the_gpu_study_runs(search):
-    results = search(Pretend(), "profile=gpu_study")
+    results = search(Pretend(), "profile=gpu_study", "data.size=32")
     assert results["training"]["images"] >= 100 * results["data"]["train"]
     assert {row["against"] for row in results["verdicts"]} == {
         *("inception_v3@20M", "inception_v4@20M", "timm:fasternet_t0", "rescaled")

@@ -46,7 +46,7 @@ class CostAwareSampler(BaseSampler):
         cost_range: The lowest and the highest budget; the others are log-spaced between them.
         accept: A slower check, asked about candidates in order of merit. After `MAX_REFUSALS`
             refusals the best candidate is suggested anyway.
-        best_low: Knobs that are believed to be best when low, until the trials say otherwise.
+        best_low: Numeric knobs that are believed to be best when low, until the trials say otherwise.
         seed: With the trial's number, decides all random draws, so a resumed study does not replay.
     """
 
@@ -66,7 +66,11 @@ class CostAwareSampler(BaseSampler):
         self._cost = cost
         self._budgets = np.geomspace(*cost_range, BUDGETS)
         self._accept = accept
-        self._best_low = [index for index, name in enumerate(distributions) if name in best_low]
+        self._best_low = [
+            index
+            for index, (name, knob) in enumerate(distributions.items())
+            if name in best_low and not isinstance(knob, CategoricalDistribution)
+        ]
         self._seed = np.random.SeedSequence(seed).entropy
 
     def infer_relative_search_space(

@@ -32,6 +32,7 @@ def repeat_comparison(given: RepeatSettings, run: Path, results: Results) -> Non
         "trials": len(results["trials"]),
         "images": images,
         "baselines": plan.settings.baselines,
+        "guests": [architecture.fingerprint for architecture in plan.guests.values()],
         **asdict(plan.settings.compare),
     }
     with locked(run), continuable("repeat the command"):
