@@ -80,7 +80,7 @@ def _entrant(results: Results, row: Results) -> Entry:
         id=f"{results['run']['id']}-{identity}",
         name=f"{name} at {row['budget'] / 1e6:g}M",
         job_type="comparison",
-        tags=[name] if name == "searched" else ["baseline", name],
+        tags=[name] if name == "searched" else ["baseline", name[-64:]],  # W&B refuses more
         summary=_scores(row)
         | _pick(row, "budget", "note", "fingerprint")
         | {"images": images, "seeds": len(row["seeds"])},
