@@ -20,6 +20,8 @@ checkpoint_minutes: 2
 hang_minutes: 10
 storage: null
 baselines: auto
+init: scratch
+weights: null
 
 budget:
   flops: auto

@@ -17,6 +17,8 @@ What to search
   +space=inception_v1|inception_v2|inception_v3|inception_v4|inception_resnet_v1|inception_resnet_v2
   +space=inception|FILE.yaml    the union of those, or a space of your own
   space.stage_a.depth=2         fix a knob; [1,2] lists choices; depth.high=6 moves one end
+  init=pretrained               cut networks from v3's, v4's or Inception-ResNet-v2's ImageNet one
+  weights=FILE                  with that, timm's model.safetensors in place of the download
   principles.enforce=all        only networks that follow the design principles; or a list of them
   budget.flops=20M              also 0.5G, 2e7 or inception_v3 (default: by image size and device)
   budget.params=1M              (default: no limit)

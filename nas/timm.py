@@ -19,7 +19,7 @@ from nas.data.preprocessing import Preprocessing
 from nas.network.plain import Network
 from search_spaces import Architecture, Concat, Conv, Head, Pool, reference
 from search_spaces.architecture import Chain, Node
-from search_spaces.cost import input_shape, measure
+from search_spaces.cost import image_shape, input_shape, measure
 from search_spaces.families import FAMILIES
 
 default_cfgs: dict[str, dict[str, Any]] = {}
@@ -111,7 +111,7 @@ def _create(
 
 def _describe(architecture: Architecture) -> dict[str, Any]:
     return {
-        "input_size": tuple(input_shape(architecture)),
+        "input_size": tuple(image_shape(architecture)),
         "num_classes": architecture.head.classes,
         "pool_size": measure(architecture.blocks, input_shape(architecture)).shape[1:],
         "first_conv": tuple(_first_convolutions(_blocks(architecture))),

@@ -11,12 +11,13 @@ USAGE = f"""
 usage: python -m nas.train arch=NAME|FILE.json|EXPORT [OPTION=VALUE ...]
        torchrun --standalone --nproc-per-node=4 -m nas.train ...
 
-Trains one network from scratch, tests it and exports it. One FLOP is one multiply-add.
+Trains one network, tests it and exports it. One FLOP is one multiply-add.
 
 The network
   arch=inception_v1|inception_v2|inception_v3|inception_v4|inception_resnet_v1|inception_resnet_v2
   knobs.stage_a.depth=2         change a named network; knobs.stages.* changes all three stages
   budget.flops=20M              at the largest width that fits; also budget.params
+  init=pretrained               start from ImageNet weights: timm's, or those in weights=FILE
 {TRAINING_OPTIONS}  wandb.project=NAME            log the training to Weights & Biases
 
 Examples

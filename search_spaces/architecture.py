@@ -95,6 +95,10 @@ class Architecture:
     stages: tuple[Stage, ...]
     head: Head
     norm_epsilon: float = 1e-3
+    resize: int | None = None
+    """The side that the network first scales its images to."""
+    parent: str = ""
+    """The pretrained network that this one is, or is cut from."""
 
     @property
     def blocks(self) -> Chain:
@@ -144,7 +148,7 @@ def _is_count(value: Any) -> bool:
 
 
 _RULES: dict[str, Callable[[Any], bool]] = {
-    **dict.fromkeys(("channels", "stride", "size", "classes"), _is_count),
+    **dict.fromkeys(("channels", "stride", "size", "resize", "classes"), _is_count),
     **dict.fromkeys(("blocks", "branches", "body"), lambda v: type(v) is tuple and v != ()),
     "kernel": lambda v: (
         _is_count(v) or (type(v) is tuple and len(v) == 2 and all(map(_is_count, v)))
@@ -152,6 +156,7 @@ _RULES: dict[str, Callable[[Any], bool]] = {
     "kind": lambda value: value in ("max", "average"),
     # It becomes part of the names of weights and files.
     "name": lambda value: isinstance(value, str) and value.isidentifier(),
+    "parent": lambda value: isinstance(value, str) and value.isidentifier(),
 }
 
 

@@ -3,12 +3,23 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from functools import lru_cache
+from typing import Any, cast
 
-from search_spaces.architecture import Architecture, Chain, Concat, Head, Node, Pool, Stage
+from search_spaces.architecture import (
+    Architecture,
+    Borrowed,
+    Chain,
+    Concat,
+    Head,
+    Node,
+    Pool,
+    Stage,
+)
 from search_spaces.budget import Budget, fill_budget, fit_width
 from search_spaces.cost import Shape, measure
-from search_spaces.families import FAMILIES
+from search_spaces.cuts import clipped
+from search_spaces.families import FAMILIES, family_named
 from search_spaces.families.blueprint import DOWN, Family, Modules, Reduction, Stem, conv
 from search_spaces.knobs import (
     STEM_STRIDES,
@@ -54,9 +65,32 @@ def knobs_of(family: Family, size: int, changes: Mapping[str, Any] | None = None
 
 def assemble(knobs: Knobs, task: Task, width: float = 1.0) -> Architecture:
     """`width` multiplies every channel count, which is then rounded to a multiple of 8."""
-    small = task.size < SMALLEST_UNPADDED
-    shape = Shape(task.channels, task.size, task.size)
-    stages = []
+    tree = _assemble(knobs, task, width)
+    if not task.pretrained:
+        return tree
+    return clipped(tree, uncut(replace(tree, parent=knobs["stem"].module), same_resolution=True))
+
+
+def uncut(tree: Architecture, *, same_resolution: bool = False) -> Architecture:
+    """The tree's parent, for the same images and classes."""
+    if isinstance(tree, Borrowed):
+        return tree
+    resolution = tree.resize / tree.size if tree.resize and same_resolution else 1.0
+    return _parent(tree.parent, Task(tree.size, tree.channels, tree.head.classes), resolution)
+
+
+@lru_cache(maxsize=64)
+def _parent(name: str, task: Task, resolution: float) -> Architecture:
+    family = family_named(name)
+    knobs = knobs_of(family, family.size, {"stem.resolution": resolution})
+    return replace(_assemble(knobs, task, 1.0), parent=name)
+
+
+def _assemble(knobs: Knobs, task: Task, width: float) -> Architecture:
+    side = max(1, round(task.size * cast(StemKnobs, knobs["stem"]).resolution))
+    small = side < SMALLEST_UNPADDED
+    shape = Shape(task.channels, side, side)
+    stages: list[Stage] = []
     for name, section in knobs.items():
         match FAMILIES[section.module].parts[name], section:
             case Stem(layers, epsilon), StemKnobs(stride, stem_width, form=form):
@@ -75,7 +109,8 @@ def assemble(knobs: Knobs, task: Task, width: float = 1.0) -> Architecture:
             blocks = blocks[:first] + separated(blocks[first:])
         stages.append(Stage(name, blocks))
         shape = measure(blocks, shape).shape
-    tree = Architecture(task.size, task.channels, tuple(stages), Head(task.classes), epsilon)
+    head, resize = Head(task.classes), None if side == task.size else side
+    tree = Architecture(task.size, task.channels, tuple(stages), head, epsilon, resize)
     return tree if task.batch_norm else without_norm(tree)
 
 

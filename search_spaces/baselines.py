@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 
 from search_spaces.architecture import Architecture
 from search_spaces.assembly import assemble, knobs_of
+from search_spaces.cost import cost
 from search_spaces.families import FAMILIES
 from search_spaces.knobs import Knobs, StageKnobs, StemKnobs, Task
+from search_spaces.rewriting import trim
 from search_spaces.space import Space
 
+_SMALLEST_SIDE = 16
 SHALLOWEST = "one block a stage"
 _DEPTHS: dict[str, Callable[[int], int]] = {
     "published depths": lambda depth: depth,
@@ -26,6 +29,7 @@ def reference(
     classes: int = 1000,
     width: float = 1.0,
     batch_norm: bool = True,
+    pretrained: bool = False,
     knobs: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> Architecture:
     """A hand-designed network; by default the published one, for ImageNet.
@@ -34,7 +38,7 @@ def reference(
     first stage's grid is at least 7. `knobs` changes it, as in `{"stages": {"depth": 2}}`.
     """
     space = single_network(name, knobs or {})
-    task = Task(size or space.family.size, channels, classes, batch_norm)
+    task = Task(size or space.family.size, channels, classes, batch_norm, pretrained)
     return assemble(space.knobs({}, task), task, width)
 
 
@@ -72,6 +76,16 @@ def rescalings(space: Space, task: Task) -> Iterator[Rescaling]:
     for depths in _DEPTHS:
         for stride in strides.extremes if strides else [stem.stride]:
             yield Rescaling(space.family.name, depths, int(stride))
+
+
+def resized(family: str, task: Task, allows: Callable[[Architecture], bool]) -> Architecture | None:
+    """The unchanged network at its dearest allowed resolution."""
+    options = (
+        trim(assemble(knobs_of(FAMILIES[family], task.size, {"stem.resolution": share}), task))
+        for share in (side / task.size for side in range(_SMALLEST_SIDE, task.size + 1))
+    )
+    # Padding sets in below 75 px, so cost does not rise steadily with the side.
+    return next(filter(allows, sorted(options, key=lambda tree: -cost(tree).flops)), None)
 
 
 def other_families(space: Space) -> list[str]:

@@ -56,8 +56,14 @@ def cost(architecture: Architecture) -> Cost:
     return Cost(trunk.flops + weights, trunk.params + weights + classes)
 
 
-def input_shape(architecture: Architecture) -> Shape:
+def image_shape(architecture: Architecture) -> Shape:
     return Shape(architecture.channels, architecture.size, architecture.size)
+
+
+def input_shape(architecture: Architecture) -> Shape:
+    """What the first layer gets."""
+    side = architecture.resize or architecture.size
+    return Shape(architecture.channels, side, side)
 
 
 def walk(architecture: Architecture) -> Iterator[Block]:

@@ -8,6 +8,7 @@ Pooling = Literal["published", "max", "average"]
 Order = Literal["parallel", "pool_first", "conv_first"]
 StemForm = Literal["published", "conv_pool"]
 STEM_STRIDES = (1, 2, 4, 8)
+PRETRAINED = ("inception_v3", "inception_v4", "inception_resnet_v2")
 BRANCHES = ("point", "short", "long", "pool")
 STAGES = ("stage_a", "stage_b", "stage_c")
 GROUPS = {"stages": STAGES, "reductions": ("reduction_a", "reduction_b")}
@@ -22,6 +23,8 @@ class Task:
     channels: int
     classes: int
     batch_norm: bool = True
+    pretrained: bool = False
+    """Whether networks are cut from their family's published one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +35,8 @@ class StemKnobs:
     """The family that this part is taken from."""
     separable: bool = False
     form: StemForm = "published"
+    resolution: float = 1.0
+    """The share of the images' side that the network scales them to."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -92,6 +92,7 @@ _LIMITS = {
     "form": _one_of(*get_args(StemForm)),
     "order": _one_of(*get_args(Order)),
     **dict.fromkeys(("residual", "bank", "naive", "separable"), _one_of(False, True)),
+    "resolution": _numbers(0.1, 1),
     "scale": _numbers(0.01, 1),
     "split": _numbers(0.05, 0.95),
     **dict.fromkeys(("width", "bottleneck", *BRANCHES), _numbers(1 / 16, 16)),

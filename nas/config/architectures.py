@@ -7,11 +7,13 @@ from typing import Any
 from nas.config.settings import BudgetSettings
 from nas.errors import UserError, some, users_fault
 from search_spaces import Architecture, Budget, Head, Task, cost, reference
-from search_spaces.assembly import assemble
+from search_spaces.assembly import assemble, uncut
 from search_spaces.baselines import single_network
 from search_spaces.budget import NARROWEST, fit_width, format_amount
+from search_spaces.cuts import clipped
 from search_spaces.families import FAMILIES
 from search_spaces.fronts import FOUND
+from search_spaces.knobs import PRETRAINED
 from search_spaces.rewriting import at_width, trim, without_norm
 
 
@@ -35,6 +37,11 @@ class Source:
 
     def realize(self, task: Task, budget: BudgetSettings) -> Architecture:
         """As it is, or at the largest width within the budget if there is one."""
+        if task.pretrained and (self.stored.parent if self.stored else self.name) not in PRETRAINED:
+            raise UserError(
+                f"{self._arch} has no pretrained weights; init=pretrained takes "
+                f"{', '.join(PRETRAINED)}, and networks that were cut from those"
+            )
         with users_fault(f"arch={self._arch} does not work at {task.size} px: "):
             whole = self._at(task, 1)
             price = cost(whole)
@@ -60,7 +67,12 @@ class Source:
             return assemble(self._space.knobs({}, task), task, width)
         tree = replace(self.stored, size=task.size, channels=task.channels, head=Head(task.classes))
         tree = tree if task.batch_norm else without_norm(tree)
-        return tree if width == 1 else at_width(tree, width)
+        tree = tree if width == 1 else at_width(tree, width)
+        if tree.resize:
+            tree = replace(tree, resize=round(tree.resize * task.size / self.stored.size))
+        if not task.pretrained:
+            return replace(tree, parent="")
+        return clipped(tree, uncut(tree, same_resolution=True))
 
     def _refuse_idle_knobs(self, task: Task, whole: Architecture) -> None:
         """Changing only `n` where no filter is asymmetric would silently give the same network."""

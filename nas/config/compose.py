@@ -16,7 +16,10 @@ from omegaconf.errors import OmegaConfBaseException
 from nas.config.settings import INHERITED
 from nas.config.validation import validate
 from nas.errors import UserError
+from search_spaces.assembly import knobs_of
+from search_spaces.families import FAMILIES
 from search_spaces.knobs import GROUPS as PART_GROUPS
+from search_spaces.knobs import PRETRAINED
 from search_spaces.space import ungrouped
 
 T = TypeVar("T")
@@ -50,8 +53,14 @@ def read_settings(kind: type[T], arguments: Sequence[str]) -> T:
         groups.setdefault("data", "folder")
     own_space = _own_space(groups, options) if "space" in offered else {}
 
+    is_pretrained = options.get("init") == "pretrained"
+    if is_pretrained and "recipe" in offered:
+        groups.setdefault("recipe", "finetune")
+
     config = _picked(kind, _compose(groups))
     if "space" in offered:
+        if is_pretrained:
+            config["space"] = _inheriting_space(groups["space"])
         config["space"] = _changed(ungrouped(config["space"]), own_space)
     # Groups of parts come first, so that a single part can differ from its group.
     for name in sorted(options, key=lambda name: not PART_GROUPS.keys() & name.split(".")):
@@ -125,6 +134,16 @@ def _own_space(groups: dict[str, str], options: dict[str, str]) -> dict[str, Any
         raise UserError(f"{path} needs a line `family: {names}`")
     groups["space"] = written["family"]
     return ungrouped(written)
+
+
+def _inheriting_space(family: str) -> dict[str, Any]:
+    if family not in PRETRAINED:
+        raise UserError(f"init=pretrained needs +space={'|'.join(PRETRAINED)}")
+    space = {"family": family} | read_yaml(CONF / "space" / "_pretrained.yaml", "space")
+    published: dict[str, Any] = knobs_of(FAMILIES[family], FAMILIES[family].size)
+    return space | {
+        name: {"depth": {"low": 1, "high": published[name].depth}} for name in PART_GROUPS["stages"]
+    }
 
 
 def _changed(space: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -142,7 +142,15 @@ class Settings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainSettings(Settings):
+class StartSettings(Settings):
+    """What the commands that can start from ImageNet weights have."""
+
+    init: Literal["scratch", "pretrained"] = "scratch"
+    weights: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings(StartSettings):
     arch: str
     knobs: dict[str, Any]
     wandb: WandbSettings
@@ -170,7 +178,7 @@ class AblateSettings(StudySettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SearchSettings(StudySettings):
+class SearchSettings(StudySettings, StartSettings):
     budget: TimedBudgetSettings
     search: EffortSettings
     compare: CompareSettings

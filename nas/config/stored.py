@@ -22,7 +22,7 @@ _FILE = "config.yaml"
 # These say where and how a run goes on, not what it is.
 _INCIDENTAL = (
     *("run", "id", "command_line", "device", "workers", "launcher", "wandb", "recipe.epochs"),
-    *("checkpoint_minutes", "hang_minutes", "claims", "only", "arch", "knobs"),
+    *("checkpoint_minutes", "hang_minutes", "claims", "only", "arch", "knobs", "weights"),
 )
 # The fingerprint stands for the other data options, so the same images may come from elsewhere.
 _DATA = ("fingerprint", "size", "split_seed", "flip", "shift", "crop")

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from nas.exports.onnx_graph import runner, tree_to_onnx
 from search_spaces import Architecture, Conv
-from search_spaces.cost import input_shape
+from search_spaces.cost import image_shape, input_shape
 from search_spaces.cost import measure as measure_chain
 
 # A thread's CPU time leaves out its waits for a core. On Windows it ticks too rarely.
@@ -67,7 +67,7 @@ def _prepare(architecture: Architecture) -> Callable[[], object]:
     head = layer(
         architecture.head.classes, measure_chain(architecture.blocks, shape).shape.channels
     )
-    image = generator.standard_normal((1, *shape), np.float32)
+    image = generator.standard_normal((1, *image_shape(architecture)), np.float32)
     call = partial(runner(tree_to_onnx(architecture, weights, head), threads=1), image)
     call()  # the runtime plans its memory in the first call
     return call

@@ -14,7 +14,7 @@ from torch import Tensor
 from nas.network.inference import Filter, Fork, Layer, Relu, Sum, Weights, fold, trained_weights
 from nas.network.plain import Network
 from search_spaces import Architecture, Pool
-from search_spaces.cost import input_shape
+from search_spaces.cost import image_shape
 from search_spaces.rewriting import trim
 
 INPUT, OUTPUT = "images", "logits"
@@ -35,7 +35,7 @@ def tree_to_onnx(
         helper.make_graph(
             [],
             architecture.fingerprint,
-            [_batch_of(INPUT, *input_shape(architecture))],
+            [_batch_of(INPUT, *image_shape(architecture))],
             [_batch_of(OUTPUT, architecture.head.classes)],
         ),
         producer_name="inception-nas",
@@ -43,8 +43,14 @@ def tree_to_onnx(
         ir_version=_IR_VERSION,
     )
     graph = _Writer(model.graph)
+    x = INPUT
+    if side := architecture.resize:
+        sides = graph.add("Constant", value_ints=[side, side])
+        batch_and_colours = graph.add("Shape", x, end=2)
+        sizes = graph.add("Concat", batch_and_colours, sides, axis=0)
+        x = graph.add("Resize", x, "", "", sizes, mode="linear")
     # Siblings stay apart: splitting their output would take it out of the runtime's own layout.
-    x = graph.chain(fold(trim(architecture), weights, merge=False), INPUT)
+    x = graph.chain(fold(trim(architecture), weights, merge=False), x)
     x = graph.add("Flatten", graph.add("GlobalAveragePool", x))
     graph.add("Gemm", x, *head, transB=1)
     model.graph.node[-1].output[0] = OUTPUT

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from nas.network.inference import for_inference
 from nas.network.plain import Network
-from search_spaces.cost import input_shape
+from search_spaces.cost import image_shape
 
 
 def to_program(network: Network) -> bytes:
     """An archive for any batch size, made of torch's public operations."""
-    example = torch.zeros(2, *input_shape(network.architecture))  # a batch of 1 would stay fixed
+    example = torch.zeros(2, *image_shape(network.architecture))  # a batch of 1 would stay fixed
     batch = torch.export.Dim("batch")
     model = for_inference(network)
     for buffer in model.buffers():  # torch warns when it saves any other order

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from nas.errors import UserError
 from nas.network.plain import Network
-from search_spaces.cost import input_shape
+from search_spaces.cost import image_shape
 
 _TOLERANCE = 1e-3  # of an image's largest logit; rounding alone gives about 1e-6
 _LARGEST_BATCH = 32
@@ -23,7 +23,7 @@ class Reference:
     @torch.no_grad()
     def __init__(self, network: Network, samples: Tensor | None = None) -> None:
         generator = torch.Generator().manual_seed(0)
-        noise = torch.randn(4, *input_shape(network.architecture), generator=generator)
+        noise = torch.randn(4, *image_shape(network.architecture), generator=generator)
         self._batches = list(noise.split([1, 3]))
         if samples is not None and len(samples):
             self._batches += samples.to("cpu", torch.float32).contiguous().split(_LARGEST_BATCH)

@@ -1,6 +1,7 @@
 """timm's models as baselines, behind our own classifier, trained by our own step."""
 
 from difflib import get_close_matches
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -26,7 +27,7 @@ def borrow(name: str, task: Task) -> Borrowed:
         raise UserError(f"baselines: timm has no model {name!r}{close}")
     try:
         with torch.device("meta"):
-            trunk = _trunk(name, task.size, task.channels).eval()
+            trunk = timm_trunk(name, task.size, task.channels).eval()
             with FlopCounterMode(display=False) as counter:
                 _, features = trunk(torch.empty(1, task.channels, task.size, task.size)).shape
     except (RuntimeError, AssertionError, ValueError, TypeError, NotImplementedError) as error:
@@ -39,6 +40,7 @@ def borrow(name: str, task: Task) -> Borrowed:
         task.channels,
         (),
         Head(task.classes),
+        parent=f"timm_{name}" if task.pretrained else "",
         model=name,
         features=features,
         flops=counter.get_total_flops() // 2,
@@ -46,19 +48,19 @@ def borrow(name: str, task: Task) -> Borrowed:
     )
 
 
-def _trunk(name: str, size: int, channels: int) -> nn.Module:
+def timm_trunk(name: str, size: int, channels: int, **options: Any) -> nn.Module:
     import timm
 
     has_fixed_size = getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False)
-    options = {"img_size": size} if has_fixed_size else {}
-    return timm.create_model(name, num_classes=0, in_chans=channels, **options)  # type: ignore[arg-type]
+    options |= {"img_size": size} if has_fixed_size else {}
+    return timm.create_model(name, num_classes=0, in_chans=channels, **options)
 
 
 class BorrowedNetwork(Network):
     def __init__(self, architecture: Borrowed) -> None:
         super().__init__(architecture)
         self.stages.add_module(
-            "timm", _trunk(architecture.model, architecture.size, architecture.channels)
+            "timm", timm_trunk(architecture.model, architecture.size, architecture.channels)
         )
         self.head = nn.Linear(architecture.features, architecture.head.classes)
 

@@ -43,6 +43,7 @@ class Fused:
         self.parameters = FlatParameters(nn.ModuleList([network, *auxiliary.values()]), dtype)
         self.statistics: list[Tensor] = []
         self._layout, self._dtype, self._momentum, self._dropout = layout, dtype, momentum, dropout
+        self._resized = network.resized
         blocks, ends = _blocks(network), [index + 1 for index in sorted(auxiliary)]
         # The trunk is cut wherever a classifier reads it.
         self._stretches = [
@@ -57,7 +58,7 @@ class Fused:
     def __call__(self, images: Tensor) -> list[Tensor]:
         """Logits in training mode: the network's own, then those of the auxiliary classifiers."""
         self.parameters.refresh()
-        x, logits = self._layout.enter(images.to(self._dtype)), []
+        x, logits = self._layout.enter(self._resized(images).to(self._dtype)), []
         for stretch, classifier in zip(self._stretches, self._classifiers, strict=True):
             x = _run(stretch, x)
             logits.append(classifier(x))

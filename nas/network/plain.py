@@ -16,6 +16,8 @@ class Network(nn.Module):
         super().__init__()
         self.architecture = architecture
         shape = input_shape(architecture)
+        side = architecture.resize
+        self.resized = nn.Upsample((side, side), mode="bilinear") if side else nn.Identity()
         stages: OrderedDict[str, nn.Module] = OrderedDict()
         for stage in architecture.stages:
             stages[stage.name] = _chain(stage.blocks, shape, architecture.norm_epsilon)
@@ -24,7 +26,7 @@ class Network(nn.Module):
         self.head = nn.Linear(shape.channels, architecture.head.classes)
 
     def forward_features(self, images: Tensor) -> Tensor:
-        features: Tensor = self.stages(images)
+        features: Tensor = self.stages(self.resized(images))
         return features
 
     def forward_head(self, features: Tensor) -> Tensor:
@@ -53,7 +55,10 @@ class ConvLayer(nn.Module):
         self.norm = nn.BatchNorm2d(node.channels, epsilon) if node.norm else None
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.conv(x if self.depthwise is None else self.depthwise(x))
+        return self.finish(self.conv(x if self.depthwise is None else self.depthwise(x)))
+
+    def finish(self, x: Tensor) -> Tensor:
+        """What follows the convolution."""
         if self.norm is not None:
             x = self.norm(x)
         return x.relu_() if self.node.relu else x

@@ -1,5 +1,6 @@
 """What the PNG figures share."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,7 +25,7 @@ _COLOURS = {
 
 
 def colour(entrant: str) -> str:
-    return _COLOURS.get(entrant.removesuffix("_unchanged").partition("@")[0], "#5f6b7a")
+    return _COLOURS.get(re.sub("(_unchanged|_resized|@.*)$", "", entrant), "#5f6b7a")
 
 
 @contextmanager

@@ -58,8 +58,10 @@ def cheapest_match(results: Mapping[str, Any], row: Mapping[str, Any]) -> str:
 def train_command(run: Path, row: Mapping[str, Any]) -> str:
     """How to get a network whose weights were not kept."""
     if (name := row.get("entrant", "")).startswith("timm:"):
-        return f"model = timm.create_model({name.removeprefix('timm:')!r})"
-    return f"python -m nas.train {arch_option(run, row)}  # add your data and recipe options"
+        weights = ", pretrained=True" * row.get("pretrained", False)
+        return f"model = timm.create_model({name.removeprefix('timm:')!r}{weights})"
+    init = " init=pretrained" * row.get("pretrained", False)
+    return f"python -m nas.train {arch_option(run, row)}{init}  # add your data and recipe options"
 
 
 def arch_option(run: Path, row: Mapping[str, Any]) -> str:

@@ -50,6 +50,7 @@ def scores(entrant: Entrant, dataset: Dataset) -> Row:
         "fingerprint": entrant.architecture.fingerprint,
         **cost(entrant.architecture)._asdict(),
         "seeds": [job.seed for job, _ in entrant.trainings],
+        "pretrained": bool(entrant.architecture.parent),
         "learning_rate": entrant.trainings[0][0].recipe.learning_rate,
         "val_accuracy": [outcome.val_accuracy for outcome in outcomes],
         "test_accuracy": [outcome.test_accuracy for outcome in outcomes],

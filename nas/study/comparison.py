@@ -7,13 +7,14 @@ from nas.results.progress import Progress
 from nas.results.record import TrialRecord, best_within
 from nas.results.verdicts import Entrant
 from nas.study.latency import Latencies
+from nas.study.parents import fine_tune
 from nas.study.plan import Plan
 from nas.study.trainings import Trainings
 from nas.training.job import Job
 from nas.training.store import Store
 from search_spaces import Architecture, Budget, cost, reference
 from search_spaces.assembly import fit_knobs, knobs_of
-from search_spaces.baselines import Rescaling, other_families, rescalings
+from search_spaces.baselines import Rescaling, other_families, rescalings, resized
 from search_spaces.budget import NARROWEST, format_amount
 from search_spaces.families import FAMILIES
 from search_spaces.knobs import Knobs
@@ -63,6 +64,15 @@ class Comparison:
         rescaling, retraining = self.work(progress, trainings.store)
         with progress.phase("Choosing the rescaled baseline", rescaling, retraining):
             entrants = self._choose(trials, trainings)
+        problems = fine_tune(
+            self._plan, (e.architecture for e in entrants if e.architecture), trainings
+        )
+        entrants = [
+            replace(entrant, architecture=None, note=problems[entrant.architecture.parent])
+            if entrant.architecture and entrant.architecture.parent in problems
+            else entrant
+            for entrant in entrants
+        ]
         with progress.phase("Retraining the entrants", retraining, 0):
             options = [self._jobs(entrant) for entrant in entrants]
             return retrain(entrants, options, self._plan.comparison_seeds, trainings)
@@ -131,9 +141,20 @@ class Comparison:
             price = cost(at_width(NARROWEST))
             reason = "has {} FLOPs and {} parameters".format(*map(format_amount, price))
             reason = "is over budget.latency_ms" if budget.allows(price) else reason
-            return [_absent(budget, name, f"at its narrowest it {reason}")]
-        entrants = [Entrant(budget.flops, name, fitted, "at the largest width that fits")]
-        if budget.allows(cost(unchanged := at_width(1))) and self._is_fast_enough(unchanged):
+            entrants = [_absent(budget, name, f"at its narrowest it {reason}")]
+        else:
+            entrants = [Entrant(budget.flops, name, fitted, "at the largest width that fits")]
+
+        def allows(tree: Architecture) -> bool:
+            return budget.allows(cost(tree)) and self._is_fast_enough(tree)
+
+        if self._task.pretrained:
+            small = resized(name, self._task, allows)
+            note = f"at {small.resize or small.size} px" if small else "no resolution fits"
+            entrants.append(Entrant(budget.flops, f"{name}_resized", small, note))
+        # A pretrained network is the reference point, whatever it costs.
+        is_reference = self._task.pretrained and budget == self._plan.budget
+        if allows(unchanged := at_width(1)) or is_reference:
             entrants.append(
                 Entrant(budget.flops, f"{name}_unchanged", unchanged, "published widths")
             )

@@ -16,6 +16,7 @@ from nas.results.verdicts import Entrant
 from nas.study.comparison import Comparison, best_seed
 from nas.study.exporting import complete, export
 from nas.study.latency import Latencies
+from nas.study.parents import fetch, fine_tune
 from nas.study.plan import Plan
 from nas.study.search import Search
 from nas.study.session import open_run, open_workers, print_plan, show_data
@@ -25,6 +26,8 @@ from nas.training.job import Job
 from nas.training.store import Store
 from nas.workers.pool import Pool
 
+_SMALLEST_PHOTOGRAPH, _ENOUGH_FOR_SCRATCH = 64, 20_000
+
 
 def coordinate(plan: Plan) -> None:
     store = Store(plan.run)
@@ -33,6 +36,8 @@ def coordinate(plan: Plan) -> None:
         open_study(plan.run, plan.settings.storage, config["id"], is_new=store.is_empty) as study,
         following(plan.run, plan.settings.wandb),
     ):
+        if plan.parent:
+            fetch(plan, plan.parent, plan.settings.weights)
         latencies = Latencies(plan.run)
         comparison = Comparison(plan, latencies, plan.images)
         recorder = Recorder(plan.run, config, plan.dataset, plan.notes)
@@ -53,7 +58,9 @@ def coordinate(plan: Plan) -> None:
             finish()  # the search's answer does not depend on those formats
             raise
         results = finish()
-        store.keep_only_weights_of(exported.values())
+        networks = (entrant.architecture for entrant in entrants)
+        parents = [plan.parent_job(network) for network in networks if network and network.parent]
+        store.keep_only_weights_of([*exported.values(), *parents])
         print(summarize(results, plan.run), flush=True)
 
 
@@ -83,9 +90,13 @@ def _train(
         (f"{plan.trials} trials in" if plan.trials else "search for")
         + f" about {format_duration(min(searching / speed, 60 * (minutes or 10**9)))}, "
         f"then about {format_duration(comparing / speed)} to compare",
+        *_advice(plan),
     )
 
     trainings = Trainings(Store(plan.run), workers, progress)
+    if plan.parent:
+        for problem in fine_tune(plan, [plan.parent.architecture], trainings).values():
+            raise UserError(problem)
     with progress.phase("Searching", searching, comparing):
         search = Search(plan, study, trainings, lambda: recorder.update(study.optuna))
         search.run()
@@ -101,6 +112,14 @@ def _train(
     exported = _to_export(plan, trainings.store, trials, entrants)
     trainings.restore_weights(exported.values())
     return trials, entrants, exported
+
+
+def _advice(plan: Plan) -> list[str]:
+    task, count = plan.task, len(plan.dataset.split("train").labels)
+    are_photographs = task.channels == 3 and task.size >= _SMALLEST_PHOTOGRAPH
+    if task.pretrained or not are_photographs or count >= _ENOUGH_FOR_SCRATCH:
+        return []
+    return ["with this few photographs, init=pretrained usually scores far higher"]
 
 
 def _confirm_latency(

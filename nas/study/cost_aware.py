@@ -46,7 +46,7 @@ class CostAwareSampler(BaseSampler):
         cost_range: The lowest and the highest budget; the others are log-spaced between them.
         accept: A slower check, asked about candidates in order of merit. After `MAX_REFUSALS`
             refusals the best candidate is suggested anyway.
-        best_low: Numeric knobs that are believed to be best when low, until the trials say otherwise.
+        best_low: Numeric knobs believed to be best when low, until the trials say otherwise.
         seed: With the trial's number, decides all random draws, so a resumed study does not replay.
     """
 

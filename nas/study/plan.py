@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
 from nas.config.architectures import Source
@@ -15,14 +15,17 @@ from nas.study.latency import flops_within_latency
 from nas.study.rungs import Rungs
 from nas.study.setup import Setup, set_up, whole_batches, with_flops
 from nas.tracking.publish import check
-from search_spaces import Architecture, Budget, Space
-from search_spaces.assembly import fit_knobs, knobs_of
+from nas.training.job import Job
+from search_spaces import Architecture, Budget, Space, Task, cost, reference
+from search_spaces.assembly import assemble, fit_knobs, knobs_of
 from search_spaces.budget import format_amount, parse_amount
 from search_spaces.families import FAMILIES
+from search_spaces.knobs import PRETRAINED
 from search_spaces.space import UNION
 
 TRIALS_PER_WORKER = 4  # with fewer, most trials are drawn before the sampler has seen a result
 SHORT_RUNGS = [0.25]
+PRETRAINED_RIVALS = ("resnet50", "resnet18", "mobilenetv3_large_100", "mobilenetv3_small_100")
 HAND_DESIGNED = ("inception_v3", "inception_v4")
 
 
@@ -38,6 +41,10 @@ class Plan(Setup[SearchSettings]):
         check_storage(settings.storage)
         setup = set_up(settings, settings.space["family"], with_budget=False)
         budget, flops = setup.settings.budget, setup.budget.flops
+        if setup.task.pretrained:
+            _check_inheritance(space, setup.task)
+            if budget.flops == "auto":
+                flops = cost(reference(space.family.name, **asdict(setup.task))).flops // 2
         if budget.flops == "auto" and budget.latency_ms:
             flops = flops_within_latency(space, setup.task, budget.latency_ms, budget.params)
         setup = with_flops(setup, flops)
@@ -45,6 +52,13 @@ class Plan(Setup[SearchSettings]):
         plan.guests  # noqa: B018 (refuses a model that cannot work, before the run exists)
         plan.candidates().check_reachable()
         return plan
+
+    @property
+    def parent(self) -> Job | None:
+        """The training that the candidates inherit from."""
+        if not self.task.pretrained:
+            return None
+        return self.parent_job(reference(self.space.family.name, **asdict(self.task)))
 
     def candidates(self) -> Candidates:
         thresholds = self.settings.principles.thresholds(enforced_only=True)
@@ -110,7 +124,11 @@ def _decided(setup: Setup[SearchSettings]) -> SearchSettings:
         search = replace(search, rungs=[] if search.sampler in ("gp", "nsga2") else SHORT_RUNGS)
     names = settings.baselines
     if names == "auto":
-        names = [*HAND_DESIGNED, settings.space["family"]]
+        names = [*HAND_DESIGNED, settings.space["family"], *_pretrained_rival(setup)]
+    if setup.task.pretrained:
+        for name in names:
+            if (family := name.partition("@")[0]) in FAMILIES.keys() - set(PRETRAINED):
+                raise UserError(f"baselines: {family} has no pretrained weights")
     return replace(
         settings,
         search=search,
@@ -123,6 +141,24 @@ def _decided(setup: Setup[SearchSettings]) -> SearchSettings:
             *sorted(set(names) - FAMILIES.keys() - {UNION}),
         ],
     )
+
+
+def _pretrained_rival(setup: Setup[SearchSettings]) -> list[str]:
+    """The first of timm's usual choices that fits the budget, or else the cheapest."""
+    if not setup.task.pretrained:
+        return []
+    from nas.network.borrowed import borrow
+
+    fitting = (n for n in PRETRAINED_RIVALS if setup.budget.allows(cost(borrow(n, setup.task))))
+    return [TIMM + next(fitting, PRETRAINED_RIVALS[-1])]
+
+
+def _check_inheritance(space: Space, task: Task) -> None:
+    for name, values in space.ranges.items():
+        for value in values.extremes:
+            knobs = knobs_of(space.family, task.size, {name: value})
+            with users_fault(f"with space.{name}={value}, a network cannot inherit: "):
+                assemble(knobs, task)
 
 
 def _compared(setup: Setup[SearchSettings]) -> list[int]:

@@ -9,18 +9,20 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from nas.config.architectures import named_budget
-from nas.config.settings import Settings, StudySettings
+from nas.config.settings import Settings, StartSettings, StudySettings
 from nas.config.stored import Config, as_chosen_before, read_config, refuse_changes, to_config
 from nas.data.augmentation import Augmentation
 from nas.data.dataset import Dataset
 from nas.data.sources import load_dataset
 from nas.errors import UserError, some
-from nas.training.job import Job
+from nas.training.job import IMAGENET, SCRATCH, Job
 from search_spaces import Architecture, Budget, Task
+from search_spaces.assembly import SMALLEST_UNPADDED, uncut
 
 S = TypeVar("S", bound=Settings)
 
 MOST_AUTOMATIC_EPOCHS = 50
+FINE_TUNING_EPOCHS = 3
 FEWEST_AUTOMATIC_STEPS = 100
 UNBALANCED = 2  # the largest class's size over the smallest one's
 SLURM_WORKERS = 4
@@ -33,10 +35,13 @@ class Defaults:
     images: int
     trials: int
     compared_octaves: int
+    pretrained_size: int
 
 
-_SMALL_MACHINE = Defaults(64, 10_000, images=40_000, trials=40, compared_octaves=1)
-_GPU = Defaults(128, 50_000, images=500_000, trials=100, compared_octaves=3)
+_SMALL_MACHINE = Defaults(
+    64, 10_000, images=40_000, trials=40, compared_octaves=1, pretrained_size=107
+)
+_GPU = Defaults(128, 50_000, images=500_000, trials=100, compared_octaves=3, pretrained_size=299)
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,8 @@ class Setup(Generic[S]):
 
     @property
     def task(self) -> Task:
-        return replace(self.dataset.task, batch_norm=self.settings.recipe.batch_norm)
+        batch_norm, pretrained = self.settings.recipe.batch_norm, _is_pretrained(self.settings)
+        return replace(self.dataset.task, batch_norm=batch_norm, pretrained=pretrained)
 
     @property
     def images(self) -> int:
@@ -88,7 +94,15 @@ class Setup(Generic[S]):
 
     def job(self, architecture: Architecture, **changes: Any) -> Job:
         """A full-length training on the search's seed, unless `changes` say otherwise."""
-        job = Job(
+        init = self.parent_job(architecture).key if architecture.parent else SCRATCH
+        return replace(self._job(architecture), init=init, **changes)
+
+    def parent_job(self, architecture: Architecture) -> Job:
+        """The fine-tuning of the whole network, which all that are cut from it start from."""
+        return replace(self._job(uncut(architecture)), init=IMAGENET, keep_weights=True)
+
+    def _job(self, architecture: Architecture) -> Job:
+        return Job(
             architecture,
             self.dataset.fingerprint,
             self.augmentation,
@@ -97,7 +111,6 @@ class Setup(Generic[S]):
             self.search_seed,
             balanced=self.settings.metric == "balanced_accuracy",
         )
-        return replace(job, **changes)
 
     def config(self, **facts: Any) -> Config:
         return to_config(self.settings, fingerprint=self.dataset.fingerprint, **facts)
@@ -130,6 +143,7 @@ def set_up(settings: S, name: str, *, with_budget: bool = True) -> Setup[S]:
             )
 
     device = _device(settings)
+    settings = _checked_start(settings, _defaults(device))
     dataset, notes = load_dataset(settings.data, _defaults(device).largest_size)
     labels = dataset.split("train").labels
     if settings.metric == "auto":
@@ -159,6 +173,23 @@ def with_flops(setup: Setup[S], flops: int) -> Setup[S]:
 
 def whole_batches(images: float, batch_size: int) -> int:
     return math.ceil(images / batch_size) * batch_size
+
+
+def _is_pretrained(settings: Settings) -> bool:
+    return isinstance(settings, StartSettings) and settings.init == "pretrained"
+
+
+def _checked_start(settings: S, defaults: Defaults) -> S:
+    if not _is_pretrained(settings):
+        if isinstance(settings, StartSettings) and settings.weights:
+            raise UserError("weights= needs init=pretrained")
+        return settings
+    size = defaults.pretrained_size if settings.data.size == "auto" else settings.data.size
+    if size < SMALLEST_UNPADDED:
+        raise UserError(f"init=pretrained needs a data.size of {SMALLEST_UNPADDED} or more")
+    if not settings.recipe.batch_norm:
+        raise UserError("init=pretrained cannot do without batch normalization")
+    return replace(settings, data=replace(settings.data, size=size))
 
 
 def _defaults(device: str) -> Defaults:
@@ -197,7 +228,8 @@ def _images(settings: Settings, epoch: int, defaults: Defaults) -> int:
     if recipe.epochs is not None:
         images = recipe.epochs * epoch
     elif recipe.images == "auto":
-        images = min(defaults.images, MOST_AUTOMATIC_EPOCHS * epoch)
+        epochs = FINE_TUNING_EPOCHS if _is_pretrained(settings) else MOST_AUTOMATIC_EPOCHS
+        images = min(defaults.images, epochs * epoch)
         images = max(images, FEWEST_AUTOMATIC_STEPS * recipe.batch_size)
     else:
         images = recipe.images

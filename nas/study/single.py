@@ -18,6 +18,7 @@ from nas.results.tables import metric_name, training_length
 from nas.results.verdicts import Entrant, scores
 from nas.study.exporting import complete, export
 from nas.study.latency import Latencies
+from nas.study.parents import fetch
 from nas.study.session import open_run, print_plan, show_data
 from nas.study.setup import Setup, set_up
 from nas.tracking.publish import check, log_training
@@ -37,7 +38,7 @@ def train_one(settings: TrainSettings, source: Source) -> None:
     check(settings.wandb)
     with process_group(choose_device(settings.device, settings.recipe.without_length())) as device:
         if rank() > 0:
-            if order := from_first(None):
+            while order := from_first(None):
                 _train(*order, device)
             return
         setup, job = _prepare(settings, source)
@@ -52,9 +53,17 @@ def train_one(settings: TrainSettings, source: Source) -> None:
             )
             show_data(setup)
             store = Store(setup.run)
-            outcome = store.get(job) if store.weights(job).exists() else None
-            from_first(None if outcome else (setup, job))
-            outcome = outcome or _train(setup, job, device)
+            jobs = [job]
+            if job.architecture.parent:
+                jobs.insert(0, setup.parent_job(job.architecture))
+                fetch(setup, jobs[0], settings.weights)
+            for each in jobs:
+                outcome = store.get(each) if store.weights(each).exists() else None
+                outcome = outcome or _train(*from_first((setup, each)), device)
+                assert outcome is not None
+                if outcome.failure:
+                    break
+            from_first(None)
             assert outcome is not None
             if outcome.failure:
                 raise UserError(f"{outcome.failure}; try a lower recipe.learning_rate")

@@ -13,6 +13,7 @@ from search_spaces import Architecture
 # Keyed even at their defaults. Any other field is keyed only once it is set, so that adding one
 # leaves the keys of stored trainings as they are.
 _ALWAYS_KEYED = {"adam_rate", "flip", "shift"}
+SCRATCH, IMAGENET = "scratch", "imagenet"
 DIVERGED = "the loss diverged"
 
 
@@ -31,6 +32,8 @@ class Job:
     keep_weights: bool = False
     balanced: bool = False
     """Whether every class counts the same, in the loss and in the scores."""
+    init: str = SCRATCH
+    """Or `IMAGENET`, or the key of the stored training whose weights it inherits."""
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -40,7 +43,7 @@ class Job:
             "data": self.data,
             "augmentation": _keyed(self.augmentation),
             "recipe": _keyed(self.recipe),
-            "init": "scratch",
+            "init": self.init,
             "images": self.images,
             "seed": self.seed,
             "test": self.test,

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from nas.files import write_json, write_whole
-from nas.training.job import Job, Outcome
+from nas.training.job import IMAGENET, Job, Outcome
 from search_spaces import Architecture
 
 
@@ -34,6 +34,12 @@ class Store:
 
     def weights(self, job: Job) -> Path:
         return self._trainings / f"{job.key}.safetensors"
+
+    def start(self, job: Job) -> Path:
+        """The weights that a training starts from, unless it starts from scratch."""
+        if job.init == IMAGENET:
+            return self.run / IMAGENET / f"{job.architecture.parent}.safetensors"
+        return self._trainings / f"{job.init}.safetensors"
 
     def checkpoint(self, job: Job) -> Path:
         return self._trainings / f"{job.key}.checkpoint"

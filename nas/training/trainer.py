@@ -7,7 +7,7 @@ from functools import cached_property
 from statistics import median
 
 import torch
-from safetensors.torch import save
+from safetensors.torch import load, save
 
 from nas.data.batches import Split
 from nas.data.dataset import Dataset
@@ -16,8 +16,9 @@ from nas.training.checkpoints import load_checkpoint, save_checkpoint
 from nas.training.devices import room_for_images, training_dtype
 from nas.training.graphs import EAGER_STEPS, GraphedStep
 from nas.training.initialization import initialized
-from nas.training.job import DIVERGED, Job, Outcome
-from nas.training.parallel import average, rank, world_size
+from nas.training.job import DIVERGED, SCRATCH, Job, Outcome
+from nas.training.parallel import average, from_first, rank, world_size
+from nas.training.parents import Parents
 from nas.training.scoring import Scores, predict
 from nas.training.step import Step
 from nas.training.store import Store
@@ -41,6 +42,7 @@ class Trainer:
         self._checkpoint_seconds = checkpoint_seconds
         self._dtype = training_dtype(device)
         self._train, self._val = self._split("train"), self._split("val")
+        self._parents = Parents(store, self._train, self._dtype)
 
     def run(self, job: Job, pulse: Pulse = lambda _: None) -> Outcome | None:
         """Train, from a checkpoint if there is one, then score and store.
@@ -80,7 +82,8 @@ class Trainer:
 
     def images_per_second(self, job: Job) -> float:
         """Time about half a second of the job's steps."""
-        _, step, advance = self.prepare(replace(job, images=100 * job.recipe.batch_size))
+        job = replace(job, images=100 * job.recipe.batch_size, init=SCRATCH)
+        _, step, advance = self.prepare(job)
         settling = EAGER_STEPS + 1 if isinstance(advance, GraphedStep) else 1
         times: list[float] = []
         while len(times) < step.count and sum(times[settling:]) < 0.5:
@@ -93,7 +96,13 @@ class Trainer:
     def prepare(self, job: Job) -> tuple[Network, Step, Callable[[], None]]:
         """The network, its step, and the fastest way to take that step."""
         torch.manual_seed(job.seed)
-        network = initialized(job.architecture, job.recipe.start).to(self._device)
+        if job.init == SCRATCH:
+            network = initialized(job.architecture, job.recipe.start).to(self._device)
+        else:
+            network = self._parents.start(job)
+            if world_size() > 1:  # rounding may have led each process to keep other channels
+                network.load_state_dict(load(from_first(_weights(network))))
+            torch.manual_seed(job.seed)  # whether or not that had to rank the channels first
         step = Step(network, job, self._train, self._dtype)
         graphed = self._device.type == "cuda" and world_size() == 1
         return network, step, GraphedStep(step) if graphed else step

@@ -136,7 +136,7 @@ def _trial(trial: Results, results: Results, run: Path, is_drawn: bool) -> dict[
     return _details(
         f"Trial {trial['number']}, {standing}" + ("; over the latency limit" * trial["too_slow"]),
         f"{trial['val_accuracy']:.1%} on validation after {trial['images']:,} images",
-        trial,
+        trial | {"pretrained": results["options"].get("init") == "pretrained"},
         run,
         export,
         is_drawn,
