@@ -15,7 +15,8 @@ Prints a network's shapes, FLOPs and parameters stage by stage, checks it agains
 principles, and draws each distinct module as SVG. One FLOP is one multiply-add.
 
   arch=inception_v1|inception_v2|inception_v3|inception_v4|inception_resnet_v1|inception_resnet_v2
-  knobs.stage_a.depth=2         change a named network; knobs.stages.* changes all three stages
+  arch=cifar10_4820k            or another network that we found; a wrong name lists them
+  knobs.stage_a.depth=2         change a family's network; knobs.stages.* changes all stages
   data.size=32 channels=1 classes=10      (default: as published, or as in the file)
   budget.flops=20M              at the largest width that fits; also budget.params
   principles.balance.low=4      change a threshold

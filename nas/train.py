@@ -15,7 +15,8 @@ Trains one network, tests it and exports it. One FLOP is one multiply-add.
 
 The network
   arch=inception_v1|inception_v2|inception_v3|inception_v4|inception_resnet_v1|inception_resnet_v2
-  knobs.stage_a.depth=2         change a named network; knobs.stages.* changes all three stages
+  arch=cifar10_4820k            or another network that we found; a wrong name lists them
+  knobs.stage_a.depth=2         change a family's network; knobs.stages.* changes all stages
   budget.flops=20M              at the largest width that fits; also budget.params
   init=pretrained               start from ImageNet weights: timm's, or those in weights=FILE
 {TRAINING_OPTIONS}  wandb.project=NAME            log the training to Weights & Biases
