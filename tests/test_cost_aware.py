@@ -195,18 +195,17 @@ def test_a_missing_knob_favours_none_of_its_choices():
     assert first == pytest.approx(second)
 
 
-def test_a_knob_believed_best_low_starts_low_and_follows_the_evidence():
-    distributions = {"flops": FLOPS, "x": UNIT}
+def test_a_knob_is_believed_best_low_until_the_trials_say_otherwise():
+    costs, ends = np.linspace(0, 1, 12), np.array([[0.1, 0.5], [0.9, 0.5]])
 
-    def later_values(slope, **options):
-        def score(params):
-            return math.log(params["flops"]) + slope * math.log2(params["x"])
+    def gain_from_raising(positions, best_low):
+        points, scores = np.column_stack([positions, costs]), costs + positions
+        model = Surrogate([UNIT], points, scores, np.ones(12), np.random.default_rng(0), best_low)
+        return np.diff(model.predict(ends)).item()
 
-        tried = run(make_study(distributions, **options), 16, distributions, score)
-        return np.log2([params["x"] for params in tried[4:]]).mean()
-
-    assert later_values(0, best_low=["x"]) < min(-0.5, later_values(0))
-    assert later_values(1, best_low=["x"]) > 0.5
+    assert gain_from_raising(np.full(12, 0.5), []) == pytest.approx(0, abs=1e-6)
+    assert gain_from_raising(np.full(12, 0.5), [0]) < -0.05
+    assert gain_from_raising(np.tile([0.1, 0.9], 6), [0]) == pytest.approx(0.8, abs=0.1)
 
 
 def test_kernel_gradient_matches_finite_differences():

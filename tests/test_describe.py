@@ -13,6 +13,7 @@ from nas.errors import UserError
 from search_spaces import Architecture, Task, cost, reference
 from search_spaces.cost import layers, parts
 from search_spaces.diagram import diagrams
+from search_spaces.fronts import FOUND
 from search_spaces.principles import WHOLE, examine
 
 THRESHOLDS = settings_for().principles.thresholds()
@@ -126,3 +127,10 @@ def test_bad_networks_are_named(tmp_path, arch, knobs, message):
         arch = str(tmp_path / "a.json")
     with pytest.raises(UserError, match=message):
         Source(arch, knobs).realize(Task(32, 3, 10), BudgetSettings("auto", None))
+
+
+@pytest.mark.parametrize("name", FOUND)
+def test_a_shipped_network_costs_what_its_name_says(name, tmp_path):
+    printed = command("describe", f"arch={name}", f"out={tmp_path}").stdout
+    flops = int(printed.split(" FLOPs")[0].split()[-1].replace(",", ""))
+    assert name == f"cifar10_{round(flops, -4) // 1000}k"
