@@ -52,9 +52,9 @@ SEARCHES = {
     "ours": Kind(True, (3,)),
 }
 CURVES = {
-    "inception-nas": ("ours",),
-    "Optuna's TPE with a tuned loop": ("peer",),
-    "random search with a tuned loop": ("random",),
+    "ours": "inception-nas",
+    "peer": "Optuna's TPE with a tuned loop",
+    "random": "random search with a tuned loop",
 }
 
 
@@ -76,7 +76,7 @@ def _search(names: list[str]) -> None:
         plan = make_plan(
             *kind.options, f"search.minutes={kind.minutes[-1]}", f"seed={seed}", f"run={folder}"
         )
-        write_json(folder / "trials.json", list((_ours if kind.is_ours else _theirs)(plan)))
+        write_json(folder / "trials.json", (_ours if kind.is_ours else _theirs)(plan))
         print(f"{name}, seed {seed}: done", flush=True)
 
 
@@ -162,8 +162,8 @@ def _print(rows: dict) -> None:
 def _plot(rows: dict) -> None:
     with drawing(FOLDER / "front.png", (7, 4)) as figure:
         axes = figure.subplots()
-        for label, names in CURVES.items():
-            points = [np.array(seeds)[:, 1:] for (name, _), seeds in rows.items() if name in names]
+        for curve, label in CURVES.items():
+            points = [np.array(seeds)[:, 1:] for (name, _), seeds in rows.items() if name == curve]
             if points:
                 means = sorted(tuple(seeds.mean(0)) for seeds in points)
                 (line,) = axes.plot(*zip(*means, strict=True), "o-", label=label)

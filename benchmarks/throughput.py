@@ -67,7 +67,10 @@ def _benchmark(dataset: Dataset, arguments: argparse.Namespace) -> None:
     task, device = dataset.task, arguments.device
     flops, batch_size, *lengths = CASES[task.size]
     workers = len(worker_devices("cuda:0" if device == "cuda" else device, task.size, batch_size))
-    recipe = replace(_settings("inception_v3").recipe.without_length(), batch_size=batch_size)
+    fast, sgd = (
+        _settings("inception_v3", f"recipe={name}", f"recipe.batch_size={batch_size}").recipe
+        for name in ("fast", "sgd")
+    )
     peers = ["tuned"] if arguments.skip_plain else ["plain", "tuned"]
     columns = list(dict.fromkeys([(loop, n) for loop in peers for n in (1, workers)]))
     columns.append(("ours", workers))
@@ -83,10 +86,11 @@ def _benchmark(dataset: Dataset, arguments: argparse.Namespace) -> None:
             list(pool.map(time.sleep, [3] * workers))
         for name, architecture in _networks(task, Budget(flops), arguments.seed):
             augmentation = Augmentation(flip=True, shift=0.0625)
-            job = Job(architecture, "", augmentation, recipe, lengths[device == "cuda"], seed=0)
+            job = Job(architecture, "", augmentation, fast, lengths[device == "cuda"], seed=0)
             speeds: dict[tuple[str, int], list[float]] = {column: [] for column in columns}
             for loop, count in columns * arguments.repeats:
-                trial = (loop, job, dataset, device, max(1, cpu_cores() // count))
+                own = job if loop == "ours" else replace(job, recipe=sgd)
+                trial = (loop, own, dataset, device, max(1, cpu_cores() // count))
                 pool = ours if loop == "ours" else theirs
                 spans = [f.result() for f in [pool.submit(_trial, *trial) for _ in range(count)]]
                 seconds = max(end for _, end in spans) - min(start for start, _ in spans)
@@ -141,14 +145,13 @@ def _trial(loop: str, job: Job, dataset: Dataset, name: str, threads: int) -> tu
     device = torch.device(name)
     trainer = Trainer(dataset, device, Store(dataset.folder), checkpoint_seconds=0)
     train = Split(dataset.split("train"), dataset.preprocessing, device)
-    sgd = _settings("inception_v3", "recipe=sgd", f"recipe.batch_size={job.recipe.batch_size}")
     start = time.time()
     if loop == "ours":
         _, step, advance = trainer.prepare(job)
         for _ in range(step.count):
             advance()
     else:
-        train_by_hand(replace(job, recipe=sgd.recipe), train, device, tuned=loop == "tuned")
+        train_by_hand(job, train, device, tuned=loop == "tuned")
     torch.get_device_module(device).synchronize()
     return start, time.time()
 

@@ -66,9 +66,12 @@ def knobs_of(family: Family, size: int, changes: Mapping[str, Any] | None = None
 def assemble(knobs: Knobs, task: Task, width: float = 1.0) -> Architecture:
     """`width` multiplies every channel count, which is then rounded to a multiple of 8."""
     tree = _assemble(knobs, task, width)
-    if not task.pretrained:
-        return tree
-    return clipped(tree, uncut(replace(tree, parent=knobs["stem"].module), same_resolution=True))
+    return within_parent(replace(tree, parent=knobs["stem"].module)) if task.pretrained else tree
+
+
+def within_parent(tree: Architecture) -> Architecture:
+    """The tree clipped to what it can inherit."""
+    return clipped(tree, uncut(tree, same_resolution=True))
 
 
 def uncut(tree: Architecture, *, same_resolution: bool = False) -> Architecture:

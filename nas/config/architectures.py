@@ -7,10 +7,9 @@ from typing import Any
 from nas.config.settings import BudgetSettings
 from nas.errors import UserError, some, users_fault
 from search_spaces import Architecture, Budget, Head, Task, cost, reference
-from search_spaces.assembly import assemble, uncut
+from search_spaces.assembly import assemble, within_parent
 from search_spaces.baselines import single_network
 from search_spaces.budget import NARROWEST, fit_width, format_amount
-from search_spaces.cuts import clipped
 from search_spaces.families import FAMILIES
 from search_spaces.fronts import FOUND
 from search_spaces.knobs import PRETRAINED
@@ -70,9 +69,7 @@ class Source:
         tree = tree if width == 1 else at_width(tree, width)
         if tree.resize:
             tree = replace(tree, resize=round(tree.resize * task.size / self.stored.size))
-        if not task.pretrained:
-            return replace(tree, parent="")
-        return clipped(tree, uncut(tree, same_resolution=True))
+        return within_parent(tree) if task.pretrained else replace(tree, parent="")
 
     def _refuse_idle_knobs(self, task: Task, whole: Architecture) -> None:
         """Changing only `n` where no filter is asymmetric would silently give the same network."""

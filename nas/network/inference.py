@@ -20,7 +20,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from nas.network.layouts import is_smoothing
+from nas.network.layouts import central_taps, is_smoothing
 from nas.network.plain import ConvLayer, Network, PoolLayer
 from search_spaces.architecture import Architecture, Chain, Concat, Conv, Pool, Residual
 from search_spaces.cost import Shape, input_shape, measure
@@ -116,9 +116,7 @@ def trained_weights(network: Network) -> Weights:
     def weights(path: str, node: Conv, inputs: int) -> tuple[Tensor, Tensor]:
         layer = cast(ConvLayer | nn.Conv2d, network.get_submodule(path))
         conv, norm = (layer.conv, layer.norm) if isinstance(layer, ConvLayer) else (layer, None)
-        kernel = conv.weight
-        for axis, taps in enumerate(node.kernel, start=2):  # a trimmed tree keeps the middle
-            kernel = kernel.narrow(axis, (kernel.shape[axis] - taps) // 2, taps)
+        kernel = central_taps(conv.weight, node.kernel)  # the tree may have been trimmed
         if norm is None:
             bias = kernel.new_zeros(len(kernel)) if conv.bias is None else conv.bias.clone()
             return kernel.clone(), bias

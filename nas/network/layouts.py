@@ -70,9 +70,7 @@ class BatchInner(Layout):
         cells = x.movedim(1, -1)
         _, height, width, _, _ = cells.shape
         if node.padded and (useful := useful_kernel(node, height, width)) != node.kernel:
-            for axis, taps in enumerate(useful, start=1):
-                kernel = kernel.narrow(axis, (kernel.shape[axis] - taps) // 2, taps)
-            node = replace(node, kernel=useful)
+            kernel, node = central_taps(kernel, useful, rows_axis=1), replace(node, kernel=useful)
         (rows, columns), (above, beside), stride = node.kernel, node.padding, node.stride
 
         if rows == columns == 1:
@@ -112,6 +110,13 @@ class BatchInner(Layout):
 
     def features(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         return x.movedim(1, -1).mean((1, 2), dtype=dtype).flatten(0, 1)
+
+
+def central_taps(kernel: Tensor, size: tuple[int, int], rows_axis: int = 2) -> Tensor:
+    """A view of the kernel's middle, of this many rows and columns."""
+    for axis, taps in enumerate(size, start=rows_axis):
+        kernel = kernel.narrow(axis, (kernel.shape[axis] - taps) // 2, taps)
+    return kernel
 
 
 def _depthwise(x: Tensor, filters: Tensor, node: Conv) -> Tensor:

@@ -20,9 +20,10 @@ def fetch(setup: Setup[Any], job: Job, file: str | None) -> None:
     if file or not path.exists():
         scale = setup.dataset.preprocessing
         weights = adapted(job.architecture, scale.mean, scale.std, file)
-        if path.exists() and path.read_bytes() != weights:
+        if not path.exists():
+            write_whole(path, weights)
+        elif path.read_bytes() != weights:
             raise UserError(f"run={setup.run} was started from other weights than {file}")
-        write_whole(path, weights)
 
 
 def fine_tune(

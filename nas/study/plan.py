@@ -53,7 +53,7 @@ class Plan(Setup[SearchSettings]):
         plan.candidates().check_reachable()
         return plan
 
-    @property
+    @cached_property
     def parent(self) -> Job | None:
         """The training that the candidates inherit from."""
         if not self.task.pretrained:

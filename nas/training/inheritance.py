@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from nas.network.layouts import central_taps
 from nas.network.plain import ConvLayer, Network, add, build
 from search_spaces.architecture import Architecture, Chain, Concat, Conv, Node, Pool, Residual
 from search_spaces.cuts import places_in_chain, places_in_concat
@@ -165,9 +166,7 @@ def _refit(ours: ConvLayer, theirs: ConvLayer, kept: Tensor, flow: _Flow) -> _Fl
     ours.load_state_dict(
         {name: t[kept] for name, t in theirs.state_dict().items() if t.ndim == 1}, strict=False
     )
-    kernel = theirs.conv.weight[kept]
-    for axis, taps in enumerate(ours.node.kernel, start=2):
-        kernel = kernel.narrow(axis, (kernel.shape[axis] - taps) // 2, taps)
+    kernel = central_taps(theirs.conv.weight[kept], ours.node.kernel)
     with torch.autocast(kernel.device.type, enabled=False):
         ours.conv.weight.copy_(torch.einsum("oihw,ij->ojhw", kernel, flow.mapping))
 
