@@ -8,7 +8,12 @@ Pooling = Literal["published", "max", "average"]
 Order = Literal["parallel", "pool_first", "conv_first"]
 StemForm = Literal["published", "conv_pool"]
 STEM_STRIDES = (1, 2, 4, 8)
-PRETRAINED = ("inception_v3", "inception_v4", "inception_resnet_v2")
+PRETRAINED = {
+    "inception_v3": "inception_v3.tv_in1k",
+    "inception_v4": "inception_v4.tf_in1k",
+    "inception_resnet_v2": "inception_resnet_v2.tf_in1k",
+}
+"""The families that have ImageNet weights, with timm's name for those."""
 BRANCHES = ("point", "short", "long", "pool")
 STAGES = ("stage_a", "stage_b", "stage_c")
 GROUPS = {"stages": STAGES, "reductions": ("reduction_a", "reduction_b")}

@@ -195,17 +195,22 @@ def test_a_missing_knob_favours_none_of_its_choices():
     assert first == pytest.approx(second)
 
 
-def test_a_knob_is_believed_best_low_until_the_trials_say_otherwise():
+@pytest.mark.parametrize("knob", [UNIT, CategoricalDistribution("ab")])
+def test_a_knob_is_believed_best_at_its_favourite_until_the_trials_say_otherwise(knob):
     costs, ends = np.linspace(0, 1, 12), np.array([[0.1, 0.5], [0.9, 0.5]])
 
-    def gain_from_raising(positions, best_low):
-        points, scores = np.column_stack([positions, costs]), costs + positions
-        model = Surrogate([UNIT], points, scores, np.ones(12), np.random.default_rng(0), best_low)
+    def gain_from_raising(positions, favourites):
+        points = np.column_stack([positions, costs])
+        scores, generator = costs + np.nan_to_num(positions), np.random.default_rng(0)
+        model = Surrogate([knob], points, scores, np.ones(12), generator, favourites)
         return np.diff(model.predict(ends)).item()
 
-    assert gain_from_raising(np.full(12, 0.5), []) == pytest.approx(0, abs=1e-6)
-    assert gain_from_raising(np.full(12, 0.5), [0]) < -0.05
-    assert gain_from_raising(np.tile([0.1, 0.9], 6), [0]) == pytest.approx(0.8, abs=0.1)
+    unknown = np.full(12, 0.5 if knob is UNIT else np.nan)
+    assert gain_from_raising(unknown, {}) == pytest.approx(0, abs=1e-6)
+    assert (
+        gain_from_raising(unknown, {0: 0.1}) < -0.05 < 0.05 < gain_from_raising(unknown, {0: 0.9})
+    )
+    assert gain_from_raising(np.tile([0.1, 0.9], 6), {0: 0.1}) == pytest.approx(0.8, abs=0.1)
 
 
 def test_kernel_gradient_matches_finite_differences():

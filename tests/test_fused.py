@@ -21,12 +21,12 @@ from search_spaces.cost import input_shape
 LAYOUTS = [Layout(), BatchInner(groups=2), BatchInner(groups=3), Layout(torch.contiguous_format)]
 
 
-def check_equal(architecture, layout):
+def check_equal(architecture, layout, momentum=0.1):
     torch.manual_seed(0)
-    plain = nas.build(architecture).double()
+    plain = nas.build(architecture).double().train(momentum > 0)
     randomize_norms(plain)
     shared = copy.deepcopy(plain)
-    fused = Fused(shared, layout, torch.float64)
+    fused = Fused(shared, layout, torch.float64, momentum=momentum)
     images = torch.randn(6, *input_shape(architecture), dtype=torch.float64)
     labels = torch.arange(6) % 2
 
@@ -79,6 +79,11 @@ def test_auxiliary_heads_read_the_trunk_and_send_their_gradients_into_it(size, n
     torch.optim.SGD([fused.parameters.filters], 1).step()
     first = next(trunk.parameters())
     torch.testing.assert_close(next(shared.parameters()), first - first.grad)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS[:2])
+def test_frozen_statistics_train_as_in_eval_mode(layout):
+    check_equal(reference("inception_v1", size=80, classes=2, width=0.05), layout, momentum=0)
 
 
 def test_sibling_convolutions_run_as_one():

@@ -1,9 +1,11 @@
 """init=pretrained. timm's models with random weights stand in for the downloaded ones."""
 
+import copy
 import random
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -12,6 +14,12 @@ from hypothesis import given, settings, strategies
 from safetensors.torch import load, save_file
 
 import nas
+from nas.config.compose import read_settings
+from nas.config.settings import TrainSettings
+from nas.data.augmentation import Augmentation
+from nas.data.batches import Split
+from nas.data.dataset import Images
+from nas.data.preprocessing import Preprocessing
 from nas.errors import UserError
 from nas.exports.onnx_graph import runner, to_onnx
 from nas.network import pretrained
@@ -19,7 +27,9 @@ from nas.network.borrowed import BorrowedNetwork, borrow
 from nas.network.fused import Fused
 from nas.network.layouts import BatchInner
 from nas.training.inheritance import importance, inherited
-from nas.training.job import IMAGENET
+from nas.training.initialization import initialized
+from nas.training.job import IMAGENET, Job
+from nas.training.step import Step
 from search_spaces import Architecture, Concat, Conv, Head, Stage, Task, cost, reference
 from search_spaces.assembly import uncut
 from search_spaces.baselines import resized
@@ -71,7 +81,7 @@ def test_the_uncut_point_has_timms_features(offline, name, channels):
     mean, std = [0.3, 0.5, 0.6][:channels], [0.2, 0.3, 0.1][:channels]
     ours = nas.build(tree).eval()
     ours.load_state_dict(load(pretrained.adapted(tree, mean, std, None)))
-    theirs = pretrained._download(pretrained.TIMM_NAMES[name], None, timm.create_model).eval()
+    theirs = pretrained._download(PRETRAINED[name], None, timm.create_model).eval()
 
     def normalized(pixels, mean, std):
         return (pixels - torch.tensor(mean)[:, None, None]) / torch.tensor(std)[:, None, None]
@@ -137,6 +147,26 @@ def test_redundant_and_useless_channels_are_cut_without_loss():
     assert (child(unseen) - expected).norm() < 0.05 * (expected - expected.mean(0)).norm()
 
 
+@pytest.mark.parametrize("name", ["inception_v1", "timm"])
+def test_fine_tuning_moves_the_weights_and_not_the_statistics(name):
+    task = Task(32, 3, 4)
+    tree = (
+        borrow("test_resnet", task)
+        if name == "timm"
+        else reference(name, size=32, classes=4, width=0.05)
+    )
+    options = ["arch=inception_v3", "init=pretrained", "recipe.batch_size=8"]
+    recipe = read_settings(TrainSettings, options).recipe.without_length()
+    pixels, rows = torch.randint(256, (8, 32, 32, 3), dtype=torch.uint8).numpy(), np.arange(8)
+    scale = Preprocessing(32, [0.5] * 3, [0.3] * 3)
+    images = Split(Images(pixels, rows, rows % 4), scale, torch.device("cpu"))
+    network = initialized(tree, "random")
+    before = copy.deepcopy(network)
+    Step(network, Job(tree, "", Augmentation(False, 0), recipe, 8, 0), images, torch.float32)()
+    torch.testing.assert_close(list(network.buffers()), list(before.buffers()), atol=0, rtol=0)
+    assert not torch.equal(next(network.parameters()), next(before.parameters()))
+
+
 def test_a_resizing_network_is_the_same_in_every_form():
     tree = reference(
         "inception_v1", size=40, classes=3, width=0.05, knobs={"stem": {"resolution": 0.6}}
@@ -179,6 +209,7 @@ def test_a_search_fine_tunes_each_parent_once_and_compares_with_all(search, offl
     parents = {job.architecture.parent: job for job in jobs if job.init == IMAGENET}
     assert len({job.key for job in jobs}) == len(jobs)
     assert jobs[0] == parents["inception_v3"]
+    assert len(jobs[1].architecture.blocks) == len(jobs[0].architecture.blocks)
     assert {job.init for job in jobs} == {IMAGENET, *(job.key for job in parents.values())}
     assert {row["against"] for row in results["verdicts"]} >= {
         *("inception_v3", "inception_v3_unchanged", "rescaled", "timm:mobilenetv3_small_100")
@@ -188,7 +219,7 @@ def test_a_search_fine_tunes_each_parent_once_and_compares_with_all(search, offl
     )
     search(Pretend(stop_after=0), *options)
     with pytest.raises(UserError, match="init was pretrained"):
-        search(Pretend(), *options[1:], "recipe=finetune", "data.cache=" + str(tmp_path / "cache"))
+        search(Pretend(), *options[1:], "data.cache=" + str(tmp_path / "cache"))
 
 
 @pytest.mark.parametrize(
@@ -205,6 +236,11 @@ def test_a_search_fine_tunes_each_parent_once_and_compares_with_all(search, offl
 def test_what_cannot_inherit_is_refused(search, option, message):
     with pytest.raises(UserError, match=message):
         search(Pretend(), "init=pretrained", "data.size=75", option)
+
+
+def test_there_are_no_statistics_to_freeze_from_scratch(search):
+    with pytest.raises(UserError, match="needs init=pretrained"):
+        search(Pretend(), "recipe=finetune")
 
 
 def test_a_search_from_scratch_on_few_photographs_points_here(search, capsys):

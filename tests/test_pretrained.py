@@ -7,13 +7,13 @@ from sklearn.datasets import load_sample_image
 
 import nas
 from nas.errors import UserError
-from nas.network.pretrained import TIMM_NAMES
+from search_spaces.knobs import PRETRAINED
 
 
-@pytest.mark.parametrize("name", TIMM_NAMES)
+@pytest.mark.parametrize("name", PRETRAINED)
 def test_logits_on_photographs_equal_timms(name):
     try:
-        oracle = timm.create_model(TIMM_NAMES[name], pretrained=True).eval()
+        oracle = timm.create_model(PRETRAINED[name], pretrained=True).eval()
     except Exception as error:
         pytest.skip(f"timm's weights cannot be downloaded: {error}")
     transform = timm.data.create_transform(**timm.data.resolve_data_config(model=oracle))

@@ -1,9 +1,10 @@
-# Muon and Adam at low rates, for networks that start from trained weights.
+# For networks that start from trained weights: low rates, and the inherited statistics.
 optimizer: muon
 start: random
+freeze_norm: true
 batch_size: 32
-learning_rate: 0.002
-adam_rate: 0.002
+learning_rate: 0.001
+adam_rate: 0.0002
 momentum: 0.9
 weight_decay: 0.01
 warmup: 0.1

@@ -83,7 +83,7 @@ class Unfused:
         self._weight, self._bias = (self.parameters.merge([p]) for p in network.head.parameters())
         for module in network.modules():
             if isinstance(module, nn.BatchNorm2d):
-                module.momentum = momentum
+                module.train(momentum > 0).momentum = momentum
 
     def __call__(self, images: Tensor) -> list[Tensor]:
         self.parameters.refresh()

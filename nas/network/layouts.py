@@ -40,7 +40,8 @@ class Layout:
         return _Smooth.apply(x, node) if is_smoothing(node) else pool(x, node)
 
     def normalize(self, x: Tensor, state: NormState, momentum: float, epsilon: float) -> Tensor:
-        return functional.batch_norm(x, *state, True, momentum, epsilon)
+        """Without momentum, the running statistics stay, and are used instead of the batch's."""
+        return functional.batch_norm(x, *state, momentum > 0, momentum, epsilon)
 
     def pack(self, x: Tensor) -> Tensor:
         """The tensor without gaps, such as a slice of channels has."""
@@ -104,7 +105,7 @@ class BatchInner(Layout):
         return _on_planes(x, lambda planes: Layout().pool(planes, node))
 
     def normalize(self, x: Tensor, state: NormState, momentum: float, epsilon: float) -> Tensor:
-        if narrow_norm.suits(x):
+        if momentum and narrow_norm.suits(x):
             return narrow_norm.NarrowNorm.apply(x, *state, momentum, epsilon)
         return super().normalize(x, state, momentum, epsilon)
 

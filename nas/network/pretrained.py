@@ -16,12 +16,7 @@ from nas.network.borrowed import BorrowedNetwork, timm_trunk
 from nas.network.plain import Network
 from search_spaces import Architecture, reference
 from search_spaces.architecture import Borrowed
-
-TIMM_NAMES = {
-    "inception_v3": "inception_v3.tv_in1k",
-    "inception_v4": "inception_v4.tf_in1k",
-    "inception_resnet_v2": "inception_resnet_v2.tf_in1k",
-}
+from search_spaces.knobs import PRETRAINED
 
 
 class Pretrained(Network):
@@ -35,15 +30,15 @@ class Pretrained(Network):
 
 def pretrained(name: str, weights: str | PathLike[str] | None = None) -> Pretrained:
     """The network in eval mode, with weights from the Hugging Face hub or from timm's file."""
-    if name not in TIMM_NAMES:
+    if name not in PRETRAINED:
         raise UserError(
-            f"{name!r} has no pretrained weights; the choices are {', '.join(TIMM_NAMES)}"
+            f"{name!r} has no pretrained weights; the choices are {', '.join(PRETRAINED)}"
         )
 
     from timm import create_model
     from timm.data import ImageNetInfo, create_transform, resolve_data_config
 
-    source = _download(TIMM_NAMES[name], weights, create_model)
+    source = _download(PRETRAINED[name], weights, create_model)
     model = Pretrained(reference(name))
     copy_weights(source, model)
     model.classes = list(ImageNetInfo().label_descriptions())
@@ -63,7 +58,7 @@ def adapted(
         source = _download(tree.model, None, partial(timm_trunk, size=tree.size, channels=3))
     else:
         # With its head, because only then does timm refuse the file of another network.
-        source = _download(TIMM_NAMES[tree.parent], file, create_model)
+        source = _download(PRETRAINED[tree.parent], file, create_model)
         source.reset_classifier(0)
     about = source.pretrained_cfg
     if not isinstance(about["first_conv"], str):

@@ -3,7 +3,7 @@
 import math
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from nas.data.dataset import Dataset
@@ -42,6 +42,11 @@ class Progress:
         """The work of one training, with its set-up and scoring."""
         handled = images + self._setup_images + _SCORING_COST * (self._val + self._test * test)
         return handled * (_FIXED_SHARE + (1 - _FIXED_SHARE) * flops / self._budget)
+
+    def alongside(self, jobs: Iterable[Job]) -> float:
+        """The work of a few trainings, counting that of the workers which wait for the longest."""
+        works = [self.work(job.images, cost(job.architecture).flops) for job in jobs]
+        return max(sum(works), self._workers * max(works, default=0))
 
     def seconds_for(self, work: float) -> float:
         return work * self._seconds / self._work_done

@@ -64,9 +64,8 @@ class Comparison:
         rescaling, retraining = self.work(progress, trainings.store)
         with progress.phase("Choosing the rescaled baseline", rescaling, retraining):
             entrants = self._choose(trials, trainings)
-        problems = fine_tune(
-            self._plan, (e.architecture for e in entrants if e.architecture), trainings
-        )
+        networks = (entrant.architecture for entrant in entrants if entrant.architecture)
+        problems = fine_tune(self._plan, networks, trainings, retraining)
         entrants = [
             replace(entrant, architecture=None, note=problems[entrant.architecture.parent])
             if entrant.architecture and entrant.architecture.parent in problems

@@ -81,21 +81,25 @@ def _train(
         count * progress.work(length, plan.typical_flops)
         for count, length in zip(rungs.trainings(plan.trials or 10**9), rungs.lengths, strict=True)
     )
+    in_time = min(searching, 60 * minutes * speed) if minutes else searching
     comparing = sum(comparison.work(progress, Store(plan.run)))
     limit = plan.settings.budget.latency_ms
+    parent = progress.alongside([plan.parent] if plan.parent else []) / speed
     print_plan(
         plan,
         f"budget {plan.budget}" + (f" and {limit:g} ms" if limit else ""),
         workers.hardware,
-        (f"{plan.trials} trials in" if plan.trials else "search for")
-        + f" about {format_duration(min(searching / speed, 60 * (minutes or 10**9)))}, "
+        (f"about {format_duration(parent)} to fine-tune the parent, then " if parent else "")
+        + (f"{plan.trials} trials in" if plan.trials else "search for")
+        + f" about {format_duration(in_time / speed)}, "
         f"then about {format_duration(comparing / speed)} to compare",
         *_advice(plan),
     )
 
     trainings = Trainings(Store(plan.run), workers, progress)
     if plan.parent:
-        for problem in fine_tune(plan, [plan.parent.architecture], trainings).values():
+        problems = fine_tune(plan, [plan.parent.architecture], trainings, in_time + comparing)
+        for problem in problems.values():
             raise UserError(problem)
     with progress.phase("Searching", searching, comparing):
         search = Search(plan, study, trainings, lambda: recorder.update(study.optuna))

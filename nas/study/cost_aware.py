@@ -1,7 +1,7 @@
 """An Optuna sampler for searches where a candidate's cost is known before it is trained."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,8 @@ class CostAwareSampler(BaseSampler):
         cost_range: The lowest and the highest budget; the others are log-spaced between them.
         accept: A slower check, asked about candidates in order of merit. After `MAX_REFUSALS`
             refusals the best candidate is suggested anyway.
-        best_low: Numeric knobs believed to be best when low, until the trials say otherwise.
+        favourites: The value that a knob is believed to be best at, until the trials say otherwise:
+            a choice, or an end of its interval.
         seed: With the trial's number, decides all random draws, so a resumed study does not replay.
     """
 
@@ -57,7 +58,7 @@ class CostAwareSampler(BaseSampler):
         *,
         cost_range: tuple[float, float],
         accept: Callable[[Params], bool] | None = None,
-        best_low: Collection[str] = (),
+        favourites: Mapping[str, Any] = {},
         seed: int | None = None,
     ) -> None:
         if not 0 < cost_range[0] <= cost_range[1] < math.inf:
@@ -66,11 +67,11 @@ class CostAwareSampler(BaseSampler):
         self._cost = cost
         self._budgets = np.geomspace(*cost_range, BUDGETS)
         self._accept = accept
-        self._best_low = [
-            index
+        self._favourites = {
+            index: _positions(knob, [favourites[name]]).item()
             for index, (name, knob) in enumerate(distributions.items())
-            if name in best_low and not isinstance(knob, CategoricalDistribution)
-        ]
+            if name in favourites
+        }
         self._seed = np.random.SeedSequence(seed).entropy
 
     def infer_relative_search_space(
@@ -146,8 +147,8 @@ class CostAwareSampler(BaseSampler):
         else:
             known = scored | pending
             points = np.column_stack([tried, self._scale(spent)])[known]
-            knobs = list(self._distributions.values())
-            model = Surrogate(knobs, points, scores[known], noise[known], generator, self._best_low)
+            knobs, favourites = list(self._distributions.values()), self._favourites
+            model = Surrogate(knobs, points, scores[known], noise[known], generator, favourites)
             # Predictions stand in for results, so that one lucky trial does not close a budget.
             believed = model.predict(points)[:, None]
             within = np.where(spent[known, None] <= self._budgets, believed, believed.min() - 1)

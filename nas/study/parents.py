@@ -9,7 +9,7 @@ from nas.study.setup import Setup
 from nas.study.trainings import Trainings
 from nas.training.job import Job
 from nas.training.store import Store
-from search_spaces import Architecture, cost
+from search_spaces import Architecture
 
 
 def fetch(setup: Setup[Any], job: Job, file: str | None) -> None:
@@ -27,9 +27,12 @@ def fetch(setup: Setup[Any], job: Job, file: str | None) -> None:
 
 
 def fine_tune(
-    setup: Setup[Any], networks: Iterable[Architecture], trainings: Trainings
+    setup: Setup[Any], networks: Iterable[Architecture], trainings: Trainings, later: float
 ) -> dict[str, str]:
-    """Have the parents of these networks ready. Returns, by name, why any of them is not."""
+    """Have the parents of these networks ready. Returns, by name, why any of them is not.
+
+    `later` is the work that follows.
+    """
     problems, jobs = {}, {n.parent: setup.parent_job(n) for n in networks if n.parent}
     for name, job in list(jobs.items()):
         try:
@@ -39,8 +42,8 @@ def fine_tune(
             del jobs[name]
     if jobs:
         progress = trainings.progress
-        work = sum(progress.work(job.images, cost(job.architecture).flops) for job in jobs.values())
-        with progress.phase(f"Fine-tuning {', '.join(jobs)}", work, 0):
+        work = progress.alongside(job for job in jobs.values() if not trainings.store.get(job))
+        with progress.phase(f"Fine-tuning {', '.join(jobs)}", work, later):
             outcomes = trainings.run_all(jobs.values(), for_weights=True)
         for name, job in jobs.items():
             if failure := outcomes[job.key].failure:

@@ -127,7 +127,7 @@ def _decided(setup: Setup[SearchSettings]) -> SearchSettings:
         names = [*HAND_DESIGNED, settings.space["family"], *_pretrained_rival(setup)]
     if setup.task.pretrained:
         for name in names:
-            if (family := name.partition("@")[0]) in FAMILIES.keys() - set(PRETRAINED):
+            if (family := name.partition("@")[0]) in FAMILIES.keys() - PRETRAINED.keys():
                 raise UserError(f"baselines: {family} has no pretrained weights")
     return replace(
         settings,

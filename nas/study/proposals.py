@@ -17,6 +17,7 @@ from nas.study.candidates import TARGET, Candidates
 from nas.study.cost_aware import BUDGETS, CostAwareSampler
 from nas.study.plan import Plan
 from search_spaces import cost
+from search_spaces.assembly import knobs_of
 from search_spaces.baselines import SHALLOWEST, rescalings
 from search_spaces.budget import NARROWEST
 from search_spaces.ranges import Choice, Interval, Range
@@ -39,20 +40,18 @@ class Proposer:
         self.distributions = {name: _distribution(r) for name, r in candidates.ranges.items()}
         self._seed, self._sampler_name = plan.settings.seed, plan.settings.search.sampler
 
-        # Most random shapes are far worse than the hand-designed one made shallow, so the search
-        # starts there: once for each stem stride, the knob that changes a network most.
-        first, *others = (
-            plan.space.nearest(option.knobs(plan.task.size))
-            for option in rescalings(plan.space, plan.task)
-            if option.depths == SHALLOWEST
-        )
-        # One trial opens each lower band, so that none stays empty, and varies the modules.
+        first, *others = _hand_designed(plan)
+        # One trial opens each lower band, so that none stays empty. From scratch, it also varies
+        # the modules.
         sizes = {k: v for k, v in first.items() if isinstance(candidates.ranges[k], Interval)}
         self._openings: list[tuple[float, Point]] = [
             (plan.budget.flops, first),
-            *((top, sizes) for _, top in plan.rungs.bands[1:]),
+            *((top, first if plan.task.pretrained else sizes) for _, top in plan.rungs.bands[1:]),
             *((plan.budget.flops, given) for given in others),
         ]
+        self._favourites = {k: v for k, v in sizes.items() if k.endswith(".depth")}
+        if plan.task.pretrained:
+            self._favourites |= {k: v for k, v in first.items() if k.endswith(".drop")}
 
         # The sampler aims at no cost that only odd shapes reach, nor at the very edge of the
         # range, which would draw every cheap trial onto that edge.
@@ -127,10 +126,26 @@ class Proposer:
             self.distributions,
             lambda point: float(point[TARGET]),
             cost_range=self._aims,
-            best_low=[name for name in self.distributions if name.endswith(".depth")],
+            favourites=self._favourites,
             accept=lambda point: self._candidates.realize(point) is not None,
             seed=seed,
         )
+
+
+def _hand_designed(plan: Plan) -> list[Point]:
+    """Where the search starts, since most random shapes are far worse.
+
+    From scratch that is the family's network made shallow, and from trained weights the whole one,
+    as refitting makes up for lost channels better than for lost blocks. There is one point for each
+    stem stride or resolution, the knob that changes a network most.
+    """
+    space, size = plan.space, plan.task.size
+    if not plan.task.pretrained:
+        shallow = (o for o in rescalings(space, plan.task) if o.depths == SHALLOWEST)
+        return [space.nearest(option.knobs(size)) for option in shallow]
+    whole, name = space.nearest(knobs_of(space.family, size)), "stem.resolution"
+    shares = space.ranges[name].extremes if name in whole else ()
+    return [whole, *({**whole, name: share} for share in shares if share != whole[name])]
 
 
 def _distribution(values: Range) -> BaseDistribution:

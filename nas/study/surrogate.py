@@ -1,6 +1,6 @@
 """What the cost-aware sampler believes: scores on one scale, and a Gaussian process of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,8 +28,9 @@ PRIOR = {
 # the second, a few noisy trials would send every knob to an extreme.
 COST_SLOPE = 0.7
 EXTREME_PENALTY = 0.5
-# For a knob that is believed best when low, how extreme a rise of one standard deviation counts.
-RISE = 0.6
+# How extreme it is to leave a knob's favourite, by a standard deviation or for another choice.
+DEPARTURE = 0.6
+OTHER_CHOICE = 1.2
 # The size of a knob's curvature beside its slope.
 CURVATURE = 0.3
 # An ordered knob on a linear scale is taken to matter this much more at its low end, plus one.
@@ -185,6 +186,7 @@ class Surrogate:
 
     A point is a row of knob positions in [0, 1], NaN where missing, and last its log cost, which is
     0 and 1 at the ends of the cost range. A point whose score is NaN is still being trained.
+    `favourites` has the positions of the values believed to be best, by the index of their knob.
     """
 
     def __init__(
@@ -194,9 +196,9 @@ class Surrogate:
         scores: Array,
         noise: Array,
         generator: np.random.Generator,
-        best_low: Sequence[int] = (),
+        favourites: Mapping[int, float] = {},
     ) -> None:
-        self._distributions, self._best_low = distributions, list(best_low)
+        self._distributions, self._favourites = distributions, favourites
         rows = self._rows(points)
         rows[:, _NOISE] = noise
         pending = np.isnan(scores)
@@ -235,11 +237,15 @@ class Surrogate:
         for index, block in enumerate(features):
             blocks[:, index, : block.shape[1]] = block
         ordered = [not isinstance(knob, CategoricalDistribution) for knob in knobs]
-        for index in self._best_low:
-            ordered[index] = False
+        departure = np.zeros(len(points))
+        for index, position in self._favourites.items():
+            if isinstance(knob := knobs[index], CategoricalDistribution):
+                departure -= OTHER_CHOICE * blocks[:, index, int(position * len(knob.choices))]
+            else:
+                departure += DEPARTURE * blocks[:, index, 0] * (1 if position < 0.5 else -1)
+                ordered[index] = False
         curvature = blocks[:, ordered, 1:2].sum(axis=(1, 2))
-        extremeness = curvature / CURVATURE / np.sqrt(max(sum(ordered), 1))
-        extremeness += RISE * blocks[:, self._best_low, 0].sum(axis=1)
+        extremeness = curvature / CURVATURE / np.sqrt(max(sum(ordered), 1)) + departure
         # One nearly free network must not lever the trend.
         cost = (np.maximum(points[:, -1], -1) - 0.5) / _UNIFORM_DEVIATION
         noise = np.ones(len(points))

@@ -28,15 +28,18 @@ _NO_ORIGIN = -1
 
 
 def importance(parent: Network, images: Tensor, labels: Tensor) -> Importance:
-    """How much losing each channel would move the true class's margin, to first order."""
+    """How much each channel's variation moves the true class's margin, to first order.
+
+    Its mean does not count, because refitting makes up for that.
+    """
     sums: Importance = defaultdict(lambda: torch.zeros((), device=images.device))
 
     def watch(path: str, _layer: nn.Module, _inputs: object, output: Tensor) -> None:
         def count(gradient: Tensor) -> None:
-            effects = (gradient * values).sum((2, 3), dtype=torch.float32)
-            sums[path] = sums[path] + effects.square().sum(0)
+            spread, mean = _moments(gradient)
+            sums[path] = sums[path] + variance * (spread + mean.square())
 
-        values = output.detach()
+        variance, _ = _moments(output.detach())
         output.register_hook(count)
 
     layers = [(path, m) for path, m in parent.named_modules() if isinstance(m, ConvLayer)]

@@ -29,3 +29,5 @@ class Recipe:
     auxiliary: Literal["plain", "bn"] | None = None
     auxiliary_heads: Literal[1, 2] = 1
     auxiliary_weight: Annotated[float, Gt(0)] = 0.4
+    freeze_norm: bool = False
+    """Whether normalization keeps the statistics that it inherited, and ignores the batch's."""

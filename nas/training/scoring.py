@@ -17,9 +17,12 @@ FEWEST_CLASSES_FOR_TOP = 11  # with fewer, the top five is half of all classes
 def predict(network: Network, images: Split, pulse: Callable[[], object] = lambda: None) -> Tensor:
     """The logits, on the CPU. `pulse` is called for each batch."""
     network.eval()
-    pixels_per_batch = 2**17 if images.labels.is_cpu else 2**22
+    area = images.size**2
+    # On a CPU, small batches stay in the cache, but under 32 images a wide network waits for its
+    # weights.
+    fitting = max(2**17 // area, min(32, 2**19 // area)) if images.labels.is_cpu else 2**22 // area
     logits = []
-    for batch in images.in_order(max(8, pixels_per_batch // images.size**2)):
+    for batch in images.in_order(max(8, fitting)):
         logits.append(network(batch))
         pulse()
     return torch.cat(logits).cpu()

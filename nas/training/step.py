@@ -37,7 +37,7 @@ class Step:
         self._position = torch.zeros(1, dtype=torch.long, device=device)
 
         # In a very short training, the usual 0.1 would not forget the initial statistics.
-        momentum = min(1.0, max(0.1, 8 / self.count))
+        momentum = 0.0 if recipe.freeze_norm else min(1.0, max(0.1, 8 / self.count))
         self._fused: Fused | Unfused
         if isinstance(network, BorrowedNetwork):
             self._fused = Unfused(network, dtype, momentum=momentum, dropout=recipe.dropout)
