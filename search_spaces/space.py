@@ -81,12 +81,13 @@ class Space:
 
     def in_effect(self, point: Point, task: Task) -> dict[str, Value]:
         """The point without the knobs that another knob switches off."""
-        tree = assemble(self.knobs(point, task), task)
+        width = 0.25 if task.pretrained else 1  # any wider, and clipping would hide some knobs
+        tree = assemble(self.knobs(point, task), task, width)
 
         def matters(name: str) -> bool:
             others = (value for value in self.ranges[name].extremes if value != point[name])
             moved = (self.knobs({**point, name: value}, task) for value in others)
-            return any(assemble(knobs, task) != tree for knobs in moved)
+            return any(assemble(knobs, task, width) != tree for knobs in moved)
 
         return {name: v for name, v in point.items() if name not in self.ranges or matters(name)}
 

@@ -168,7 +168,7 @@ def test_a_timm_model_costs_and_trains_as_in_timm(name):
     unfused = Unfused(shared := copy.deepcopy(plain), torch.float64, momentum=0.1, dropout=0)
     images = torch.randn(6, 1, 32, 32, dtype=torch.float64)
     plain(images).square().sum().backward()
-    unfused.parameters.backward(unfused(images)[0].square().sum())
+    unfused.parameters.backward(unfused.tapped(images)[0][0].square().sum())
     torch.optim.SGD(plain.parameters(), 1).step()
     torch.optim.SGD([unfused.parameters.filters, unfused.parameters.others], 1).step()
     torch.testing.assert_close(shared.state_dict(), plain.state_dict())

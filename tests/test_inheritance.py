@@ -26,6 +26,7 @@ from nas.network import pretrained
 from nas.network.borrowed import BorrowedNetwork, borrow
 from nas.network.fused import Fused
 from nas.network.layouts import BatchInner
+from nas.training.distillation import Distillation
 from nas.training.inheritance import importance, inherited
 from nas.training.initialization import initialized
 from nas.training.job import IMAGENET, Job
@@ -71,7 +72,7 @@ def calibrated(architecture, images):
 
 def cut_from(parent, architecture, images):
     ranks = importance(parent, images, torch.arange(len(images)) % 2)
-    return inherited(architecture, parent, ranks, images).eval()
+    return inherited(architecture, parent, ranks, images)[0].eval()
 
 
 @pytest.mark.parametrize("channels", [1, 3])
@@ -147,6 +148,33 @@ def test_redundant_and_useless_channels_are_cut_without_loss():
     assert (child(unseen) - expected).norm() < 0.05 * (expected - expected.mean(0)).norm()
 
 
+@pytest.mark.parametrize("name", PRETRAINED)
+def test_each_echo_pairs_a_block_with_the_channels_that_it_imitates(name):
+    """With only its last module left out, the network is its parent up to there."""
+    images, fewer = torch.randn(16, 3, 80, 80), {"stage_c": {"depth": 1}}
+    tree = reference(name, size=80, classes=4, pretrained=True, knobs=fewer)
+    parent = calibrated(whole := at_width(uncut(tree), 0.1), images)
+    ranks = importance(parent, images, torch.arange(16) % 2)
+    child, echoes = inherited(clipped(tree, whole), parent, ranks, images)
+    ours, theirs = (
+        Fused(network, BatchInner(groups=2), torch.float32, momentum=0, taps=taps)
+        for network, taps in (
+            (child, [echo.block for echo in echoes]),
+            (parent, [echo.original for echo in echoes]),
+        )
+    )
+    features, originals = ours.tapped(images)[1], theirs.tapped(images)[1]
+    assert len(echoes) == 5
+    for found, expected, echo in list(zip(features, originals, echoes, strict=True))[:4]:
+        assert (found - expected[:, echo.channels]).norm() < 0.01 * expected.norm()
+
+    distance = partial(Distillation(theirs, echoes), images, logits := theirs(images)[0])
+    perfect = [t[:, echo.channels] for t, echo in zip(originals, echoes, strict=True)]
+    entropy = torch.distributions.Categorical(logits=logits).entropy().mean()
+    torch.testing.assert_close(distance(perfect), entropy)
+    assert distance([t.flip(1) for t in perfect]) > entropy + 1
+
+
 @pytest.mark.parametrize("name", ["inception_v1", "timm"])
 def test_fine_tuning_moves_the_weights_and_not_the_statistics(name):
     task = Task(32, 3, 4)
@@ -209,6 +237,7 @@ def test_a_search_fine_tunes_each_parent_once_and_compares_with_all(search, offl
     parents = {job.architecture.parent: job for job in jobs if job.init == IMAGENET}
     assert len({job.key for job in jobs}) == len(jobs)
     assert jobs[0] == parents["inception_v3"]
+    assert [bool(job.recipe.distill) for job in jobs] == [job.init != IMAGENET for job in jobs]
     assert len(jobs[1].architecture.blocks) == len(jobs[0].architecture.blocks)
     assert {job.init for job in jobs} == {IMAGENET, *(job.key for job in parents.values())}
     assert {row["against"] for row in results["verdicts"]} >= {

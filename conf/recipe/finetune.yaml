@@ -1,10 +1,11 @@
-# For networks that start from trained weights: low rates, and the inherited statistics.
+# For inherited weights: the inherited statistics, and the parent as teacher.
 optimizer: muon
 start: random
 freeze_norm: true
+distill: 0.7
 batch_size: 32
-learning_rate: 0.001
-adam_rate: 0.0002
+learning_rate: 0.002
+adam_rate: 0.0004
 momentum: 0.9
 weight_decay: 0.01
 warmup: 0.1

@@ -85,11 +85,11 @@ class Unfused:
             if isinstance(module, nn.BatchNorm2d):
                 module.train(momentum > 0).momentum = momentum
 
-    def __call__(self, images: Tensor) -> list[Tensor]:
+    def tapped(self, images: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         self.parameters.refresh()
         values = {name: v.movedim(-1, 1) if v.ndim == 4 else v for name, v in self._leaves.items()}
         is_mixed = self._dtype != self._weight.dtype
         with torch.autocast(images.device.type, self._dtype, is_mixed, cache_enabled=False):
             features = functional_call(self._trunk, values, (images,))
         features = functional.dropout(features.to(self._weight.dtype), self._dropout)
-        return [functional.linear(features, self._weight, self._bias)]
+        return [functional.linear(features, self._weight, self._bias)], []

@@ -21,6 +21,8 @@ from nas.network.layouts import Layout, is_smoothing
 from nas.network.plain import Branches, ConvLayer, Network, PoolLayer, Shortcut, add
 from search_spaces.architecture import Conv
 
+_USUAL_MOMENTUM = 0.1
+
 Operation = Callable[[Tensor], Tensor]
 Open = tuple[list[Operation], list[ConvLayer]]
 """Operations that stop short of the normalization and ReLU of these convolutions."""
@@ -35,34 +37,48 @@ class Fused:
         layout: Layout,
         dtype: torch.dtype,
         *,
-        momentum: float = 0.1,
+        momentum: float = _USUAL_MOMENTUM,
         auxiliary: Mapping[int, Network] = {},
         dropout: float = 0.0,
+        taps: Sequence[int] = (),
     ) -> None:
-        """`auxiliary` has further classifiers, by the index of the block that each one reads."""
+        """`auxiliary` has further classifiers, by the index of the block that each one reads.
+
+        `taps` are indices of blocks too. A `momentum` of 0 freezes the network's statistics.
+        """
         self.parameters = FlatParameters(nn.ModuleList([network, *auxiliary.values()]), dtype)
         self.statistics: list[Tensor] = []
         self._layout, self._dtype, self._momentum, self._dropout = layout, dtype, momentum, dropout
         self._resized = network.resized
-        blocks, ends = _blocks(network), [index + 1 for index in sorted(auxiliary)]
-        # The trunk is cut wherever a classifier reads it.
-        self._stretches = [
-            self._close(self._chain(blocks[start:end]))
-            for start, end in pairwise([0, *ends, len(blocks)])
-        ]
+        blocks, self._taps = _blocks(network), taps
+        # The trunk is cut wherever something reads it.
+        read = sorted({*auxiliary, *taps, len(blocks) - 1})
+        self._stretches = {
+            end: self._close(self._chain(blocks[start + 1 : end + 1]))
+            for start, end in pairwise([-1, *read])
+        }
+        # New heads have inherited no statistics that could stay.
+        self._momentum = momentum or _USUAL_MOMENTUM
         self._classifiers = [
-            *(self._classifier(_blocks(auxiliary[i]), auxiliary[i]) for i in sorted(auxiliary)),
-            self._classifier([], network),
+            *(
+                (i, self._classifier(_blocks(auxiliary[i]), auxiliary[i]))
+                for i in sorted(auxiliary)
+            ),
+            (read[-1], self._classifier([], network)),
         ]
 
     def __call__(self, images: Tensor) -> list[Tensor]:
         """Logits in training mode: the network's own, then those of the auxiliary classifiers."""
+        return self.tapped(images)[0]
+
+    def tapped(self, images: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """The logits, and the outputs of the tapped blocks."""
         self.parameters.refresh()
-        x, logits = self._layout.enter(self._resized(images).to(self._dtype)), []
-        for stretch, classifier in zip(self._stretches, self._classifiers, strict=True):
-            x = _run(stretch, x)
-            logits.append(classifier(x))
-        return logits[::-1]
+        x, outputs = self._layout.enter(self._resized(images).to(self._dtype)), {}
+        for end, stretch in self._stretches.items():
+            x = outputs[end] = _run(stretch, x)
+        logits = [classify(outputs[index]) for index, classify in self._classifiers]
+        return logits[::-1], [outputs[index] for index in self._taps]
 
     def _classifier(self, blocks: list[nn.Module], network: Network) -> Operation:
         operations = self._close(self._chain(blocks))

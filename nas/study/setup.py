@@ -23,7 +23,8 @@ S = TypeVar("S", bound=Settings)
 
 MOST_AUTOMATIC_EPOCHS = 50
 FINE_TUNING_EPOCHS = 3
-PARENT_LENGTHS = 2  # a parent starts with a blank head, and is trained only once
+# A parent is trained only once, so it can take this many times as long, at a rate as much lower.
+PARENT_LENGTHS = 2
 FEWEST_AUTOMATIC_STEPS = 100
 UNBALANCED = 2  # the largest class's size over the smallest one's
 SLURM_WORKERS = 4
@@ -100,8 +101,9 @@ class Setup(Generic[S]):
 
     def parent_job(self, architecture: Architecture) -> Job:
         """The fine-tuning of the whole network, which all that are cut from it start from."""
-        job, images = self._job(uncut(architecture)), PARENT_LENGTHS * self.images
-        return replace(job, images=images, init=IMAGENET, keep_weights=True)
+        job = self._job(uncut(architecture)).at_rate(1 / PARENT_LENGTHS)
+        recipe, images = replace(job.recipe, distill=0.0), PARENT_LENGTHS * self.images
+        return replace(job, recipe=recipe, images=images, init=IMAGENET, keep_weights=True)
 
     def _job(self, architecture: Architecture) -> Job:
         return Job(
@@ -185,8 +187,10 @@ def _checked_start(settings: S, defaults: Defaults) -> S:
     if not _is_pretrained(settings):
         if isinstance(settings, StartSettings) and settings.weights:
             raise UserError("weights= needs init=pretrained")
-        if settings.recipe.freeze_norm:
-            raise UserError("recipe.freeze_norm, which recipe=finetune sets, needs init=pretrained")
+        if settings.recipe.needs_parent:
+            raise UserError(
+                "recipe=finetune, with its freeze_norm and distill, needs init=pretrained"
+            )
         return settings
     size = defaults.pretrained_size if settings.data.size == "auto" else settings.data.size
     if size < SMALLEST_UNPADDED:

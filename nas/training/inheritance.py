@@ -7,7 +7,7 @@ and learns by regression to do with its own input what the parent's layer did wi
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +25,14 @@ _MOST_CELLS = 16_384
 _RIDGE = 0.01  # of the inputs' mean variance
 _RIDGE_PER_UNKNOWN = 0.2  # more of it, where a regression has few cells for each input
 _NO_ORIGIN = -1
+
+
+class Echo(NamedTuple):
+    """A block whose output imitates some channels of one of the parent's."""
+
+    block: int
+    original: int
+    channels: Tensor
 
 
 def importance(parent: Network, images: Tensor, labels: Tensor) -> Importance:
@@ -57,20 +65,28 @@ def importance(parent: Network, images: Tensor, labels: Tensor) -> Importance:
 @torch.no_grad()
 def inherited(
     architecture: Architecture, parent: Network, usefulness: Importance, images: Tensor
-) -> Network:
-    """`parent` is in eval mode, and resizes and pads as the architecture does."""
+) -> tuple[Network, list[Echo]]:
+    """The network, and what the end of each of its parts after the stem imitates.
+
+    `parent` is in eval mode, and resizes and pads as the architecture does.
+    """
     child = build(architecture).to(images.device).eval()
     copier = _Copier({parent.get_submodule(path): v for path, v in usefulness.items()})
     images = parent.resized(images).contiguous(memory_format=torch.channels_last)
     flow = _Flow(images, images, torch.arange(architecture.channels, device=images.device))
+    echoes, blocks, originals = [], 0, 0
     for ours, theirs in zip(architecture.stages, parent.architecture.stages, strict=True):
         modules = child.stages.get_submodule(ours.name), parent.stages.get_submodule(ours.name)
         flow = copier.chain(ours.blocks, theirs.blocks, flow, *modules)
+        if blocks and (copier.last_origin != _NO_ORIGIN).all():
+            original = originals + places_in_chain(ours.blocks, theirs.blocks)[-1]
+            echoes.append(Echo(blocks + len(ours.blocks) - 1, original, copier.last_origin))
+        blocks, originals = blocks + len(ours.blocks), originals + len(theirs.blocks)
     with torch.autocast(images.device.type, enabled=False):
         child.head.weight.copy_(parent.head.weight @ flow.mapping)
         wanted = parent.head(_moments(flow.theirs)[1])
         child.head.bias.copy_(wanted - child.head.weight @ _moments(flow.ours)[1])
-    return child.train()
+    return child.train(), echoes
 
 
 @dataclass
@@ -106,6 +122,8 @@ class _Copier:
 
     def __init__(self, usefulness: dict[nn.Module, Tensor]) -> None:
         self._usefulness = usefulness
+        self.last_origin = torch.empty(0)
+        """That of the node filled last, whatever the parent has after it."""
 
     def chain(
         self,
@@ -123,6 +141,7 @@ class _Copier:
                 index = places.index(place)
                 kept = ending_on if place == places[-1] else None
                 flow = self._node(nodes[index], original, flow, ours[index], theirs[place], kept)
+                self.last_origin = flow.origin
             else:
                 # Only a residual block hands on the same channels that it was given.
                 lost = torch.full_like(flow.origin, _NO_ORIGIN)

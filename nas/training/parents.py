@@ -8,7 +8,8 @@ from torch import Tensor
 
 from nas.data.batches import Split
 from nas.network.plain import Network
-from nas.training.inheritance import Importance, importance, inherited
+from nas.training.distillation import Teacher
+from nas.training.inheritance import Echo, Importance, importance, inherited
 from nas.training.initialization import initialized
 from nas.training.job import Job
 from nas.training.store import Store
@@ -25,10 +26,16 @@ class Parents:
         self._device = train.labels.device
         self._importance: dict[str, Importance] = {}
 
-    def start(self, job: Job) -> Network:
+    def start(self, job: Job) -> tuple[Network, Teacher | None]:
+        network, echoes = self._cut(job)
+        if not job.recipe.distill:
+            return network, None
+        return network, Teacher(self._load(job, uncut(job.architecture)), echoes)
+
+    def _cut(self, job: Job) -> tuple[Network, list[Echo]]:
         tree = job.architecture
         if tree == uncut(tree):
-            return self._load(job, tree)
+            return self._load(job, tree), []
         images, _ = self._sample
         mixed = self._dtype == torch.bfloat16  # fp16 would lose the small gradients
         with torch.autocast(self._device.type, torch.bfloat16, mixed, cache_enabled=False):

@@ -3,6 +3,8 @@
 Its shapes never change and it reads no value back, so a GPU never waits for Python.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -11,6 +13,7 @@ from nas.network.borrowed import BorrowedNetwork, Unfused
 from nas.network.fused import Fused
 from nas.network.plain import Network
 from nas.training.devices import training_layout
+from nas.training.distillation import Distillation, Teacher, mixed
 from nas.training.initialization import initialized
 from nas.training.job import Job
 from nas.training.loss import Loss
@@ -25,7 +28,14 @@ _DECAY, _EPOCHS_PER_DECAY = 0.94, 2
 class Step:
     """Each call trains `network` on the next batch; `count` calls make the whole training."""
 
-    def __init__(self, network: Network, job: Job, train: Split, dtype: torch.dtype) -> None:
+    def __init__(
+        self,
+        network: Network,
+        job: Job,
+        train: Split,
+        dtype: torch.dtype,
+        teacher: Teacher | None = None,
+    ) -> None:
         recipe, device = job.recipe, train.labels.device
         self.count = -(-job.images // recipe.batch_size)
         self.taken = 0
@@ -36,22 +46,26 @@ class Step:
         self._schedule = _schedule(recipe, self.count, len(train) / recipe.batch_size).to(device)
         self._position = torch.zeros(1, dtype=torch.long, device=device)
 
+        layout = training_layout(device, train.size, recipe.batch_size // world_size())
+
+        def fused(network: Network, taps: list[int], **options: Any) -> Fused | Unfused:
+            if isinstance(network, BorrowedNetwork):
+                return Unfused(network, dtype, **options)
+            return Fused(network, layout, dtype, taps=taps, **options)
+
         # In a very short training, the usual 0.1 would not forget the initial statistics.
         momentum = 0.0 if recipe.freeze_norm else min(1.0, max(0.1, 8 / self.count))
-        self._fused: Fused | Unfused
-        if isinstance(network, BorrowedNetwork):
-            self._fused = Unfused(network, dtype, momentum=momentum, dropout=recipe.dropout)
-        else:
-            count = recipe.auxiliary_heads if recipe.auxiliary else 0
-            heads = auxiliary_heads(job.architecture, count, norm=recipe.auxiliary == "bn")
-            self._fused = Fused(
-                network,
-                training_layout(device, train.size, recipe.batch_size // world_size()),
-                dtype,
-                momentum=momentum,
-                auxiliary={i: initialized(h, recipe.start).to(device) for i, h in heads.items()},
-                dropout=recipe.dropout,
-            )
+        options: dict[str, Any] = {"momentum": momentum, "dropout": recipe.dropout}
+        if recipe.auxiliary and not isinstance(network, BorrowedNetwork):
+            norm = recipe.auxiliary == "bn"
+            heads = auxiliary_heads(job.architecture, recipe.auxiliary_heads, norm=norm).items()
+            options["auxiliary"] = {i: initialized(h, recipe.start).to(device) for i, h in heads}
+        echoes = teacher.echoes if teacher else ()
+        self._fused = fused(network, [echo.block for echo in echoes], **options)
+        self._distillation, self._share = None, recipe.distill
+        if teacher:
+            parent = fused(teacher.network, [e.original for e in echoes], momentum=0, dropout=0)
+            self._distillation = Distillation(parent, echoes)
         self._peaks = torch.tensor([recipe.learning_rate, recipe.adam_rate], device=device)
         self._rates = self._peaks.clone()
         self._optimizers = make_optimizers(recipe, self._fused.parameters, self._rates, dtype)
@@ -75,7 +89,11 @@ class Step:
         """The device's part of a step."""
         images, labels = self._feed.batch(self._position)
         torch.mul(self._peaks, self._schedule.index_select(0, self._position), out=self._rates)
-        loss, main = self._loss(self._fused(images), labels)
+        images = mixed(images) if self._distillation else images
+        logits, features = self._fused.tapped(images)
+        loss, main = self._loss(logits, labels)
+        if self._distillation:
+            loss = loss.lerp(self._distillation(images, logits[0], features), self._share)
         self.losses.index_copy_(0, self._position, main.detach().float().view(1))
         self._position += 1
         flat = self._fused.parameters

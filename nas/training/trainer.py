@@ -96,14 +96,17 @@ class Trainer:
     def prepare(self, job: Job) -> tuple[Network, Step, Callable[[], None]]:
         """The network, its step, and the fastest way to take that step."""
         torch.manual_seed(job.seed)
+        teacher = None
         if job.init == SCRATCH:
             network = initialized(job.architecture, job.recipe.start).to(self._device)
         else:
-            network = self._parents.start(job)
+            network, teacher = self._parents.start(job)
             if world_size() > 1:  # rounding may have led each process to keep other channels
                 network.load_state_dict(load(from_first(_weights(network))))
+                for echo in teacher.echoes if teacher else ():
+                    echo.channels.copy_(from_first(echo.channels.cpu()))
             torch.manual_seed(job.seed)  # whether or not that had to rank the channels first
-        step = Step(network, job, self._train, self._dtype)
+        step = Step(network, job, self._train, self._dtype, teacher)
         graphed = self._device.type == "cuda" and world_size() == 1
         return network, step, GraphedStep(step) if graphed else step
 
