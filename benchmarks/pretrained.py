@@ -2,7 +2,7 @@
 
     python benchmarks/pretrained.py data [data.path=...]   write the images
     python benchmarks/pretrained.py tune                   full v3 at each learning rate and length
-    python benchmarks/pretrained.py scratch                the searched networks, from scratch
+    python benchmarks/pretrained.py scratch                a searched network, from scratch
 
 docs/pretrained.md has the search's own command.
 """
@@ -19,6 +19,7 @@ from nas.results.reading import read_results
 from nas.results.statistics import difference
 from nas.study.parents import fetch
 from nas.study.setup import whole_batches
+from nas.training.job import Job
 from nas.training.store import Store
 from search_spaces.budget import format_amount
 
@@ -57,7 +58,7 @@ def tune() -> None:
 
 
 def scratch() -> None:
-    """Each network gets the time of its cutting and fine-tuning, then that of its parent too."""
+    """The cheapest compared network gets the time of its cutting and fine-tuning, then that of its parent too."""
     results, store = read_results(RUN), Store(RUN)
     pretrained = make_plan(*OPTIONS, "init=pretrained")
     plans = [make_plan(*OPTIONS, f"recipe.batch_size={size}") for size in SCRATCH_BATCHES]
@@ -72,19 +73,22 @@ def scratch() -> None:
     with trainings_for(plans[0]) as trainings:
         probes = [plan.job(tree, images=job.images) for plan in plans]
         timed = trainings.run_all(probes)
+
+        def lasting(probe: Job, seconds: float) -> Job:
+            images = probe.images * seconds / timed[probe.key].seconds
+            return replace(probe, images=whole_batches(images, probe.recipe.batch_size))
+
+        short = [lasting(probe, own_seconds) for probe in probes]
+        probe = probes[short.index(trainings.best_of([short])[0])]
         for seconds in (own_seconds, own_seconds + parents_seconds):
-            options = [
-                replace(p, images=whole_batches(p.images * seconds / timed[p.key].seconds, 128))
-                for p in probes
-            ]
-            (best,) = trainings.best_of([options])
-            seeded = [replace(best, seed=seed, test=True) for seed in row["seeds"]]
+            best = lasting(probe, seconds)
+            seeded = [replace(best, seed=seed, test=True) for seed in row["seeds"][:2]]
             theirs = list(trainings.run_all(seeded).values())
             gap = difference([o.hits for o in ours], [o.hits for o in theirs])
             print(
                 f"{format_amount(row['flops'])} FLOPs, given {seconds:.0f} s: "
                 f"{best.images} images in batches of {best.recipe.batch_size}, "
-                f"{trainings.store.get(best).seconds:.0f} s, "
+                f"{mean(o.seconds for o in theirs):.0f} s with the test, "
                 f"{mean(o.test_accuracy for o in theirs):.1%} from scratch; inheriting gains "
                 f"{100 * gap.value:.1f} [{100 * gap.low:.1f}, {100 * gap.high:.1f}]"
             )

@@ -74,14 +74,18 @@ def config(
         "num_classes": len(classes),
         "label_names": classes,
         "model_args": {"tree": json.loads(architecture.to_json())},
-        "pretrained_cfg": _describe(architecture)
-        | {
-            "mean": preprocessing.mean,
-            "std": preprocessing.std,
-            "interpolation": "bilinear",
-            "crop_mode": "squash",
-            "crop_pct": 1.0,
-        },
+        "pretrained_cfg": _describe(architecture) | data_config(preprocessing),
+    }
+
+
+def data_config(preprocessing: Preprocessing) -> dict[str, Any]:
+    """Our preprocessing, in timm's words."""
+    return {
+        "mean": preprocessing.mean,
+        "std": preprocessing.std,
+        "interpolation": "bilinear",
+        "crop_mode": "squash",
+        "crop_pct": 1.0,
     }
 
 

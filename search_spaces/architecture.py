@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, Literal
 
+TIMM = "timm:"  # before the name of a borrowed model
 FORMAT = 1
 
 

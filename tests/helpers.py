@@ -16,7 +16,7 @@ from nas.config.settings import SearchSettings
 from nas.data.batches import Split
 from nas.data.dataset import Images
 from nas.data.preprocessing import Preprocessing
-from nas.network.plain import build
+from nas.training.initialization import initialized
 from nas.training.job import DIVERGED, Outcome
 from nas.training.store import Store
 from nas.training.trainer import _weights
@@ -126,7 +126,9 @@ class Pretend:
         if outcome.failure in (None, DIVERGED):
             torch.manual_seed(job.seed)
             keep = job.keep_weights and not outcome.failure
-            self.store.put(job, outcome, _weights(build(job.architecture)) if keep else None)
+            self.store.put(
+                job, outcome, _weights(initialized(job.architecture, "random")) if keep else None
+            )
         self._ended.append((job, outcome))
 
     def wait(self, seconds):

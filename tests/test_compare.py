@@ -1,21 +1,27 @@
 import copy
+import csv
 import json
 from contextlib import nullcontext
 
 import pytest
 import timm
 import torch
-from helpers import Pretend, command, results_of
+from helpers import Pretend, command, results_of, settings_for
+from PIL import Image
+from safetensors.torch import save_file
 from torch.utils.flop_counter import FlopCounterMode
 
 from nas.config.compose import read_settings
 from nas.config.settings import RepeatSettings
+from nas.data.preprocessing import Preprocessing
 from nas.errors import UserError
+from nas.exports.rival import write_rival
 from nas.network.borrowed import BorrowedNetwork, Unfused, borrow
 from nas.results.answer import answer
 from nas.results.reading import read_results
 from nas.results.verdicts import Entrant, judge
 from nas.study import repeat
+from nas.study.plan import Plan
 from nas.training.job import Outcome
 from search_spaces import Architecture, Task, cost, reference
 from search_spaces.fronts import FOUND
@@ -183,4 +189,26 @@ def test_the_command_trains_a_timm_model_beside_ours(search, tmp_path):
     assert min(row["test_accuracy"]) > 0.6
     assert row["flops"] > 1e6
     assert "timm:test_resnet" in printed
-    assert (tmp_path / "run/export/compare_1/model.onnx").exists()
+
+    model = timm.create_model(f"local-dir:{tmp_path}/run/export/{row['export']}", pretrained=True)
+    transform = timm.data.create_transform(**timm.data.resolve_data_config(model=model))
+    names = model.pretrained_cfg["label_names"]
+    plan = Plan.make(settings_for(f"data.path={tmp_path / 'images'}"))
+    plan.dataset.write_splits(tmp_path / "splits.csv")
+    with (tmp_path / "splits.csv").open(encoding="utf-8-sig") as file:
+        tested = [(name, label) for name, label, split, *_ in csv.reader(file) if split == "test"]
+    images = torch.stack([transform(Image.open(tmp_path / "images" / name)) for name, _ in tested])
+    answers = model.eval()(images).argmax(1)
+    hits = [names[answer] == label for answer, (_, label) in zip(answers, tested, strict=True)]
+    best = row["val_accuracy"].index(max(row["val_accuracy"]))
+    assert sum(hits) / len(hits) == pytest.approx(row["test_accuracy"][best])
+
+
+@pytest.mark.parametrize("name", ["mobilenetv3_small_100", "test_vit"])
+def test_a_grey_timm_model_is_exported_for_timm_alone(name, tmp_path):
+    tree = borrow(name, Task(32, 1, 3))
+    network, images = BorrowedNetwork(tree).eval(), torch.randn(2, 1, 32, 32)
+    save_file(network.state_dict(), weights := tmp_path / "weights")
+    write_rival(tmp_path / "out", tree, weights, ["a", "b", "c"], Preprocessing(32, [0.5], [0.2]))
+    model = timm.create_model(f"local-dir:{tmp_path / 'out'}", pretrained=True).eval()
+    torch.testing.assert_close(model(images), network(images))

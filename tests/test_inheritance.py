@@ -246,6 +246,8 @@ def test_a_search_fine_tunes_each_parent_once_and_compares_with_all(search, offl
     assert "cannot load" in next(
         row["reason"] for row in results["withheld"] if row["against"] == "inception_v4_unchanged"
     )
+    assert results["training"] == {"images": 4096, "parent_images": 6400}
+    assert "after ImageNet and the parent" in (tmp_path / "run/report.html").read_text()
     search(Pretend(stop_after=0), *options)
     with pytest.raises(UserError, match="init was pretrained"):
         search(Pretend(), *options[1:], "data.cache=" + str(tmp_path / "cache"))

@@ -82,11 +82,10 @@ class Source:
 
 def named_budget(budget: BudgetSettings, task: Task) -> Budget:
     """The budget, with a network's name replaced by its cost on this task."""
-    flops = budget.flops
-    return Budget(
-        flops if isinstance(flops, int) else cost(reference(flops, **asdict(task))).flops,
-        budget.params,
-    )
+    if isinstance(flops := budget.flops, str):
+        tree = reference(flops, **asdict(task))
+        flops = cost(trim(tree) if task.pretrained else tree).flops  # no cut can cost more
+    return Budget(flops, budget.params)
 
 
 def _read(path: Path) -> Architecture:

@@ -14,6 +14,7 @@ from nas.data.settings import DataSettings
 from nas.tracking.settings import WandbSettings
 from nas.training.recipe import Recipe
 from nas.workers.launcher import LauncherSettings
+from search_spaces.architecture import TIMM
 from search_spaces.budget import parse_amount
 from search_spaces.families import FAMILIES
 from search_spaces.fronts import FOUND
@@ -23,7 +24,7 @@ Auto = Literal["auto"]
 Amount = Annotated[int, BeforeValidator(parse_amount)]
 Count = Annotated[int, Strict(), Ge(1)]
 Positive = Annotated[float, Gt(0)]
-TIMM = "timm:"
+Seeds = Annotated[int, Ge(3), Lt(1000)]
 Rates = Annotated[list[Positive], MinLen(1)]
 Thresholds = dict[str, Positive]
 SamplerName = Literal["default", "random", "tpe", "nsga2", "gp"]
@@ -91,7 +92,7 @@ class EffortSettings:
 
 @dataclass(frozen=True)
 class SeedSettings:
-    seeds: Annotated[int, Ge(3), Lt(1000)]
+    seeds: Seeds
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,11 @@ class RecipeSettings(Recipe):
     images: Amount | Auto
     epochs: Positive | None
     batch_norm: bool = True
+    parent_images: Amount | Auto = "auto"
+
+    @property
+    def needs_parent(self) -> bool:
+        return self.freeze_norm or self.distill > 0 or self.parent_images != "auto"
 
     def without_length(self) -> Recipe:
         return Recipe(**{field.name: getattr(self, field.name) for field in fields(Recipe)})
@@ -231,7 +237,7 @@ class LengthChanges:
 
 @dataclass(frozen=True)
 class CompareChanges:
-    seeds: Annotated[int, Ge(3), Lt(1000)] | None = field(default=None, metadata=INHERITED)
+    seeds: Seeds | None = field(default=None, metadata=INHERITED)
     budgets: list[Amount] | None = field(default=None, metadata=INHERITED)
     rates: Rates | None = field(default=None, metadata=INHERITED)
     fill: bool | None = field(default=None, metadata=INHERITED)

@@ -81,9 +81,7 @@ def as_chosen_before(settings: S, stored: Config) -> S:
 
 
 def refuse_changes(run: Path, stored: Config, config: Config) -> None:
-    differences = _differences(_essence(stored), _essence(config))
-    # Top-level options come first, since a change in one of them brings many others.
-    if changes := sorted(differences, key=lambda change: "." in change.split()[0]):
+    if changes := list(_differences(_essence(stored), _essence(config))):
         raise UserError(
             f"run={run} was started with other settings ({'; '.join(changes[:5])}); "
             "name a new folder"

@@ -7,6 +7,7 @@ from typing import Any
 from nas.data.preprocessing import to_pixels
 from search_spaces import Architecture
 from search_spaces.budget import format_amount
+from search_spaces.knobs import PRETRAINED
 
 _CARD = """\
 # Image classifier {fingerprint}
@@ -84,7 +85,9 @@ def model_card(architecture: Architecture, about: Mapping[str, Any]) -> str:
     return _CARD.format(
         fingerprint=architecture.fingerprint,
         count=len(about["classes"]),
-        facts="\n".join(f"| {name} | {value} |" for name, value in _facts(about).items()),
+        facts="\n".join(
+            f"| {name} | {value} |" for name, value in _facts(architecture, about).items()
+        ),
         size=architecture.size,
         channels=architecture.channels,
         bits=about["preprocessing"].get("bits", 16),
@@ -97,7 +100,7 @@ def model_card(architecture: Architecture, about: Mapping[str, Any]) -> str:
     )
 
 
-def _facts(about: Mapping[str, Any]) -> dict[str, str]:
+def _facts(architecture: Architecture, about: Mapping[str, Any]) -> dict[str, str]:
     metric = about.get("metric", "accuracy").replace("_", " ")
     facts = {
         f"{split} {metric}": "not measured" if score is None else f"{score:.2%}"
@@ -114,4 +117,9 @@ def _facts(about: Mapping[str, Any]) -> dict[str, str]:
             "that exported it"
         )
     facts["training"] = f"{about['images']:,} images seen, seed {about['seed']}"
+    if parent := architecture.parent:
+        facts["training"] += (
+            f", after being cut from timm's `{PRETRAINED[parent]}`, fine-tuned on the same images. "
+            "The terms of those ImageNet weights apply"
+        )
     return facts

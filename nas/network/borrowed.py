@@ -51,9 +51,14 @@ def borrow(name: str, task: Task) -> Borrowed:
 def timm_trunk(name: str, size: int, channels: int, **options: Any) -> nn.Module:
     import timm
 
+    return timm.create_model(name, num_classes=0, **timm_arguments(name, size, channels), **options)
+
+
+def timm_arguments(name: str, size: int, channels: int) -> dict[str, Any]:
+    import timm
+
     has_fixed_size = getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False)
-    options |= {"img_size": size} if has_fixed_size else {}
-    return timm.create_model(name, num_classes=0, in_chans=channels, **options)
+    return {"in_chans": channels} | ({"img_size": size} if has_fixed_size else {})
 
 
 class BorrowedNetwork(Network):

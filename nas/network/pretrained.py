@@ -91,9 +91,10 @@ def _download(
     try:
         return create(name, pretrained=True, pretrained_cfg_overlay=overlay)
     except Exception as error:  # the hub's client raises many kinds
-        where = file or "the Hugging Face hub; weights=FILE takes timm's model.safetensors"
+        where = file or "the Hugging Face hub"
+        advice = "" if file else "; weights=FILE takes timm's model.safetensors"
         reason = str(error).partition("\n")[0]
-        raise UserError(f"cannot load timm/{name} from {where} ({reason})") from error
+        raise UserError(f"cannot load timm/{name} from {where} ({reason}){advice}") from error
 
 
 def copy_weights(source: nn.Module, target: nn.Module) -> None:

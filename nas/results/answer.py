@@ -5,7 +5,15 @@ from statistics import mean
 from typing import NamedTuple
 
 from nas.results.reading import Results
-from nas.results.tables import at_full_budget, metric_name, points, train_command, training_length
+from nas.results.tables import (
+    at_full_budget,
+    is_over,
+    is_timms,
+    metric_name,
+    points,
+    train_command,
+    training_length,
+)
 from search_spaces.budget import format_amount
 
 _RELATIONS = {
@@ -19,7 +27,7 @@ class Answer(NamedTuple):
     headline: str
     details: str
     command: str = ""
-    """Trains the baseline that won, if one did."""
+    """Loads or trains the baseline that won, if one did."""
 
 
 def answer(results: Results, run: Path) -> Answer:
@@ -43,12 +51,13 @@ def answer(results: Results, run: Path) -> Answer:
     headline = f"Take export/{name}: {score}, at {format_amount(best['flops'])} FLOPs."
     ahead = [rows[verdict["against"]] for verdict in verdicts if verdict["verdict"] == "worse"]
     # A family far over the budget is a point of reference. A model of timm's is a real choice.
-    if winners := [r for r in ahead if r["flops"] <= budget or r["entrant"].startswith("timm:")]:
+    if winners := [r for r in ahead if is_timms(r) or not is_over(r, results["budget"])]:
         winner = max(winners, key=lambda row: mean(row["test_accuracy"]))
         theirs, ours = (mean(row["test_accuracy"]) for row in (winner, rows["searched"]))
+        verb = "take" if winner.get("export") else "train"
         headline = (
             f"The search lost to {winner['entrant']}, {ours:.1%} to {theirs:.1%} test "
-            f"{metric_name(results)}: train that network instead."
+            f"{metric_name(results)}: {verb} that network instead."
         )
         command = train_command(run, winner)
 

@@ -15,6 +15,8 @@ def describe(name: str, architecture: Architecture, thresholds: Mapping[str, Thr
     lines = [
         f"{name}: {architecture.channels} x {size} x {size} images, {classes} classes, "
         f"{flops:,} FLOPs (multiply-adds), {params:,} parameters",
+        *([f"It is cut from ImageNet's {architecture.parent}."] if architecture.parent else []),
+        *([f"It first scales images to {architecture.resize} px."] if architecture.resize else []),
         "",
         *aligned(
             [("part", "blocks", "output", "FLOPs", "share", "params"), *part_rows(architecture)]

@@ -25,7 +25,11 @@ _COLOURS = {
 
 
 def colour(entrant: str) -> str:
-    return _COLOURS.get(re.sub("(_unchanged|_resized|@.*)$", "", entrant), "#5f6b7a")
+    """That of the family, darker if it is unchanged and paler if it is resized."""
+    family, variant = re.findall("^(.*?)(_unchanged|_resized|@.*)?$", entrant, re.DOTALL)[0]
+    own = bytes.fromhex(_COLOURS.get(family, "#5f6b7a")[1:])
+    toward = {"_unchanged": 0, "_resized": 255}.get(variant)
+    return "#" + bytes(v if toward is None else round(0.6 * v + 0.4 * toward) for v in own).hex()
 
 
 @contextmanager

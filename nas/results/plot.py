@@ -70,14 +70,13 @@ def _plot_comparison(axes: Axes, results: Results) -> None:
 
 
 def _interval(axes: Axes, x: float, row: Results, score: str, label: str = "") -> None:
-    family = row["entrant"].removesuffix("_unchanged")
     mean = seed_mean(row[score])
     axes.errorbar(
         x,
         mean.value,
         mean.high - mean.value,
-        fmt="s" if family == row["entrant"] else "D",
-        color=colour(family),
+        fmt="s",
+        color=colour(row["entrant"]),
         capsize=3,
         label=label,
     )

@@ -5,6 +5,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from search_spaces.architecture import TIMM
 from search_spaces.budget import format_amount
 
 
@@ -55,11 +56,24 @@ def cheapest_match(results: Mapping[str, Any], row: Mapping[str, Any]) -> str:
     return ""
 
 
+def is_timms(row: Mapping[str, Any]) -> bool:
+    return str(row.get("entrant")).startswith(TIMM)
+
+
+def is_over(row: Mapping[str, Any], limits: Mapping[str, Any]) -> bool:
+    """Whether an entrant breaks its budget, or the search's limit on parameters or latency."""
+    limits = {**limits, "flops": row["budget"]}
+    return any(limit and (row[name] or 0) > limit for name, limit in limits.items())
+
+
 def train_command(run: Path, row: Mapping[str, Any]) -> str:
-    """How to get a network whose weights were not kept."""
-    if (name := row.get("entrant", "")).startswith("timm:"):
-        weights = ", pretrained=True" * row.get("pretrained", False)
-        return f"model = timm.create_model({name.removeprefix('timm:')!r}{weights})"
+    """How to get a network that is not one of our exports."""
+    if is_timms(row):
+        folder = row.get("export") and f"local-dir:{(run / 'export' / row['export']).as_posix()}"
+        weights = ", pretrained=True" * bool(folder or row.get("pretrained"))
+        return (
+            f"model = timm.create_model({folder or row['entrant'].removeprefix(TIMM)!r}{weights})"
+        )
     init = " init=pretrained" * row.get("pretrained", False)
     return f"python -m nas.train {arch_option(run, row)}{init}  # add your data and recipe options"
 
@@ -77,8 +91,11 @@ def metric_name(results: Mapping[str, Any]) -> str:
 
 
 def training_length(results: Mapping[str, Any]) -> str:
-    images = results["training"]["images"]
-    return f"{images:,} images ({images / results['data']['train']:.3g} epochs)"
+    training, epoch = results["training"], results["data"]["train"]
+    epochs = f"{training['images'] / epoch:.3g} epochs"
+    if before := training.get("parent_images"):
+        epochs += f", after ImageNet and the parent's {before / epoch:.3g}"
+    return f"{training['images']:,} images ({epochs})"
 
 
 def majority_score(results: Mapping[str, Any]) -> str:

@@ -23,6 +23,14 @@ class Entrant:
     architecture: Architecture | None
     note: str
     trainings: list[tuple[Job, Outcome]] = field(default_factory=list)
+    export: str | None = None
+    """Of one of timm's models, the folder in `export/` that has its best seed."""
+
+    @property
+    def best_seed(self) -> Job | None:
+        """The training with the best validation score."""
+        seeds = {job: o.val_accuracy for job, o in self.trainings if not o.failure}
+        return max(seeds, key=seeds.__getitem__, default=None)
 
     @property
     def problem(self) -> str | None:
@@ -51,6 +59,7 @@ def scores(entrant: Entrant, dataset: Dataset) -> Row:
         **cost(entrant.architecture)._asdict(),
         "seeds": [job.seed for job, _ in entrant.trainings],
         "pretrained": bool(entrant.architecture.parent),
+        "export": entrant.export,
         "learning_rate": entrant.trainings[0][0].recipe.learning_rate,
         "val_accuracy": [outcome.val_accuracy for outcome in outcomes],
         "test_accuracy": [outcome.test_accuracy for outcome in outcomes],

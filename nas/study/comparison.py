@@ -3,16 +3,19 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 
+from nas.errors import UserError
 from nas.results.progress import Progress
 from nas.results.record import TrialRecord, best_within
 from nas.results.verdicts import Entrant
+from nas.study.exporting import export_rival
 from nas.study.latency import Latencies
-from nas.study.parents import fine_tune
+from nas.study.parents import fine_tune, parents_work
 from nas.study.plan import Plan
 from nas.study.trainings import Trainings
 from nas.training.job import Job
 from nas.training.store import Store
 from search_spaces import Architecture, Budget, cost, reference
+from search_spaces.architecture import Borrowed
 from search_spaces.assembly import fit_knobs, knobs_of
 from search_spaces.baselines import Rescaling, other_families, rescalings, resized
 from search_spaces.budget import NARROWEST, format_amount
@@ -36,6 +39,9 @@ class Comparison:
             Entrant(plan.budget.flops, name, architecture, "at its own cost")
             for name, architecture in plan.guests.items()
         ]
+        networks = [e.architecture for e in self._hand_designed if e.architecture]
+        self.parents = [plan.parent_job(network) for network in networks if network.parent]
+        self.parents += [plan.parent] if plan.parent else []
         own = list(rescalings(plan.space, self._task))
         self._rescalings = {budget: self._fitted(own, budget) for budget in plan.compared}
 
@@ -44,8 +50,8 @@ class Comparison:
         jobs = (job for options in self._rescalings.values() for job in options)
         return list({job.key: job for job in jobs}.values())
 
-    def work(self, progress: Progress, store: Store) -> tuple[float, float]:
-        """That of choosing the rescaled baselines, and that of retraining all entrants."""
+    def work(self, progress: Progress, store: Store) -> tuple[float, float, float]:
+        """That of the rivals' parents, of choosing the rescaled baselines, and of retraining."""
         plan, compare = self._plan, self._plan.settings.compare
         untrained = [job for job in self.rescaling_jobs if store.get(job) is None]
         rescalings = len(untrained) + len(other_families(plan.space)) * len(plan.compared) * bool(
@@ -55,17 +61,19 @@ class Comparison:
         costs += [budget.flops for budget in plan.compared] * 2
         trainings = compare.seeds + len(compare.rates) * (len(compare.rates) > 1)
         return (
+            parents_work(progress, store, (job for job in self.parents if job != plan.parent)),
             rescalings * progress.work(plan.images, plan.budget.flops),
             trainings * sum(progress.work(self._images, flops, test=True) for flops in costs),
         )
 
     def run(self, trials: Sequence[TrialRecord], trainings: Trainings) -> list[Entrant]:
         progress = trainings.progress
-        rescaling, retraining = self.work(progress, trainings.store)
+        _, rescaling, retraining = self.work(progress, trainings.store)
+        problems = fine_tune(self._plan, self.parents, trainings, rescaling + retraining)
+        if (own := self._plan.parent) and own.architecture.parent in problems:
+            raise UserError(problems[own.architecture.parent])
         with progress.phase("Choosing the rescaled baseline", rescaling, retraining):
             entrants = self._choose(trials, trainings)
-        networks = (entrant.architecture for entrant in entrants if entrant.architecture)
-        problems = fine_tune(self._plan, networks, trainings, retraining)
         entrants = [
             replace(entrant, architecture=None, note=problems[entrant.architecture.parent])
             if entrant.architecture and entrant.architecture.parent in problems
@@ -74,7 +82,8 @@ class Comparison:
         ]
         with progress.phase("Retraining the entrants", retraining, 0):
             options = [self._jobs(entrant) for entrant in entrants]
-            return retrain(entrants, options, self._plan.comparison_seeds, trainings)
+            entrants = retrain(entrants, options, self._plan.comparison_seeds, trainings)
+            return [export_rival(self._plan, entrant, trainings) for entrant in entrants]
 
     def _choose(self, trials: Sequence[TrialRecord], trainings: Trainings) -> list[Entrant]:
         """Every entrant at every budget. Nothing here has seen the test split."""
@@ -129,6 +138,7 @@ class Comparison:
         if entrant.architecture is None:
             return []
         keep = entrant.name == "searched" and entrant.budget == self._plan.budget.flops
+        keep |= isinstance(entrant.architecture, Borrowed)
         job = self._plan.job(entrant.architecture, images=self._images, keep_weights=keep)
         return [job.at_rate(rate) for rate in self._plan.settings.compare.rates]
 
@@ -184,9 +194,7 @@ def retrain(
 
 def best_seed(entrants: Sequence[Entrant], flops: int) -> Job | None:
     """The searched network's training with the best validation score, at this budget."""
-    winner = next(e for e in entrants if (e.name, e.budget) == ("searched", flops))
-    seeds = {job: outcome.val_accuracy for job, outcome in winner.trainings if not outcome.failure}
-    return max(seeds, key=seeds.__getitem__, default=None)
+    return next(e for e in entrants if (e.name, e.budget) == ("searched", flops)).best_seed
 
 
 def _absent(budget: Budget, name: str, reason: str) -> Entrant:

@@ -16,7 +16,7 @@ from nas.results.verdicts import Entrant
 from nas.study.comparison import Comparison, best_seed
 from nas.study.exporting import complete, export
 from nas.study.latency import Latencies
-from nas.study.parents import fetch, fine_tune
+from nas.study.parents import fetch, fine_tune, parents_work
 from nas.study.plan import Plan
 from nas.study.search import Search
 from nas.study.session import open_run, open_workers, print_plan, show_data
@@ -58,9 +58,7 @@ def coordinate(plan: Plan) -> None:
             finish()  # the search's answer does not depend on those formats
             raise
         results = finish()
-        networks = (entrant.architecture for entrant in entrants)
-        parents = [plan.parent_job(network) for network in networks if network and network.parent]
-        store.keep_only_weights_of([*exported.values(), *parents])
+        store.keep_only_weights_of([*exported.values(), *comparison.parents])
         print(summarize(results, plan.run), flush=True)
 
 
@@ -84,7 +82,8 @@ def _train(
     in_time = min(searching, 60 * minutes * speed) if minutes else searching
     comparing = sum(comparison.work(progress, Store(plan.run)))
     limit = plan.settings.budget.latency_ms
-    parent = progress.alongside([plan.parent] if plan.parent else []) / speed
+    parents = [plan.parent] if plan.parent else []
+    parent = parents_work(progress, Store(plan.run), parents) / speed
     print_plan(
         plan,
         f"budget {plan.budget}" + (f" and {limit:g} ms" if limit else ""),
@@ -97,10 +96,8 @@ def _train(
     )
 
     trainings = Trainings(Store(plan.run), workers, progress)
-    if plan.parent:
-        problems = fine_tune(plan, [plan.parent.architecture], trainings, in_time + comparing)
-        for problem in problems.values():
-            raise UserError(problem)
+    for problem in fine_tune(plan, parents, trainings, in_time + comparing).values():
+        raise UserError(problem)
     with progress.phase("Searching", searching, comparing):
         search = Search(plan, study, trainings, lambda: recorder.update(study.optuna))
         search.run()

@@ -1,6 +1,7 @@
 """Which trained network goes into which folder of `export/`."""
 
-from dataclasses import asdict
+import sys
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,14 @@ from nas.config.settings import TimedBudgetSettings
 from nas.errors import UserError
 from nas.results.reading import Results
 from nas.results.tables import cost_text, metric_name
+from nas.results.verdicts import Entrant
 from nas.study.latency import Latencies
 from nas.study.setup import Setup
+from nas.study.trainings import Trainings
 from nas.training.job import Job
 from nas.training.store import Store
 from search_spaces import Task, cost
+from search_spaces.architecture import Borrowed
 
 _SAMPLES = 16
 
@@ -38,6 +42,25 @@ def export(setup: Setup[Any], name: str, job: Job, latencies: Latencies) -> dict
     about = {"classes": dataset.classes, "preprocessing": asdict(dataset.preprocessing)}
     write_plain(folder, job.architecture, store.weights(job).read_bytes(), about | facts)
     return facts
+
+
+def export_rival(setup: Setup[Any], entrant: Entrant, trainings: Trainings) -> Entrant:
+    """Ship one of timm's models too, since it may win and `nas.train` cannot train it again."""
+    if not isinstance(tree := entrant.architecture, Borrowed) or not (job := entrant.best_seed):
+        return entrant
+    from nas.exports.rival import write_rival
+    from nas.exports.verification import MismatchError
+
+    name, dataset = f"timm_{tree.model}_{job.key[:6]}", setup.dataset
+    if not (folder := setup.run / "export" / name).exists():
+        trainings.restore_weights([job])
+        weights = trainings.store.weights(job)
+        try:
+            write_rival(folder, tree, weights, dataset.classes, dataset.preprocessing)
+        except (MismatchError, KeyError, RuntimeError) as error:  # its head is not one linear layer
+            print(f"{entrant.name} cannot be exported: {error}", file=sys.stderr)
+            return entrant
+    return replace(entrant, export=name)
 
 
 def complete(setup: Setup[Any], name: str) -> None:

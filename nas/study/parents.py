@@ -5,11 +5,11 @@ from typing import Any
 
 from nas.errors import UserError
 from nas.files import write_whole
+from nas.results.progress import Progress
 from nas.study.setup import Setup
 from nas.study.trainings import Trainings
 from nas.training.job import Job
 from nas.training.store import Store
-from search_spaces import Architecture
 
 
 def fetch(setup: Setup[Any], job: Job, file: str | None) -> None:
@@ -27,25 +27,28 @@ def fetch(setup: Setup[Any], job: Job, file: str | None) -> None:
 
 
 def fine_tune(
-    setup: Setup[Any], networks: Iterable[Architecture], trainings: Trainings, later: float
+    setup: Setup[Any], parents: Iterable[Job], trainings: Trainings, later: float
 ) -> dict[str, str]:
-    """Have the parents of these networks ready. Returns, by name, why any of them is not.
+    """Have these parents ready. Returns, by name, why any of them is not.
 
     `later` is the work that follows.
     """
-    problems, jobs = {}, {n.parent: setup.parent_job(n) for n in networks if n.parent}
+    problems, jobs = {}, {job.architecture.parent: job for job in parents}
     for name, job in list(jobs.items()):
         try:
             fetch(setup, job, None)
         except UserError as error:
-            problems[name] = str(error)
+            problems[name] = str(error).partition("; weights=")[0]  # that option is not for rivals
             del jobs[name]
     if jobs:
-        progress = trainings.progress
-        work = progress.alongside(job for job in jobs.values() if not trainings.store.get(job))
-        with progress.phase(f"Fine-tuning {', '.join(jobs)}", work, later):
+        work = parents_work(trainings.progress, trainings.store, jobs.values())
+        with trainings.progress.phase(f"Fine-tuning {', '.join(jobs)}", work, later):
             outcomes = trainings.run_all(jobs.values(), for_weights=True)
         for name, job in jobs.items():
             if failure := outcomes[job.key].failure:
                 problems[name] = f"fine-tuning {name} failed: {failure}"
     return problems
+
+
+def parents_work(progress: Progress, store: Store, parents: Iterable[Job]) -> float:
+    return progress.alongside({job.key: job for job in parents if not store.get(job)}.values())

@@ -6,8 +6,8 @@ import math
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
-from nas.config.architectures import Source
-from nas.config.settings import TIMM, BudgetSettings, SearchSettings
+from nas.config.architectures import Source, named_budget
+from nas.config.settings import BudgetSettings, SearchSettings
 from nas.errors import UserError, users_fault
 from nas.results.studies import check_storage
 from nas.study.candidates import OCTAVES, Candidates
@@ -17,6 +17,7 @@ from nas.study.setup import Setup, set_up, whole_batches, with_flops
 from nas.tracking.publish import check
 from nas.training.job import Job
 from search_spaces import Architecture, Budget, Space, Task, cost, reference
+from search_spaces.architecture import TIMM
 from search_spaces.assembly import assemble, fit_knobs, knobs_of
 from search_spaces.budget import format_amount, parse_amount
 from search_spaces.families import FAMILIES
@@ -44,7 +45,9 @@ class Plan(Setup[SearchSettings]):
         if setup.task.pretrained:
             _check_inheritance(space, setup.task)
             if budget.flops == "auto":
-                flops = cost(reference(space.family.name, **asdict(setup.task))).flops // 2
+                flops = (
+                    named_budget(replace(budget, flops=space.family.name), setup.task).flops // 2
+                )
         if budget.flops == "auto" and budget.latency_ms:
             flops = flops_within_latency(space, setup.task, budget.latency_ms, budget.params)
         setup = with_flops(setup, flops)

@@ -46,8 +46,7 @@ def repeat_comparison(given: RepeatSettings, run: Path, results: Results) -> Non
             typical = plan.job(store.architecture(results["exports"]["best"]["fingerprint"]))
             speed = workers.images_per_second((comparison.rescaling_jobs or [typical])[0])
             progress = Progress(speed, plan.dataset, len(plan.devices), plan.budget.flops)
-            rescaling, retraining = comparison.work(progress, store)
-            time = format_duration((rescaling + retraining) / speed)
+            time = format_duration(sum(comparison.work(progress, store)) / speed)
             print_plan(plan, workers.hardware, f"{images:,} images for each, in about {time}")
 
             trainings = Trainings(store, workers, progress)
@@ -63,7 +62,7 @@ def repeat_comparison(given: RepeatSettings, run: Path, results: Results) -> Non
             "format": FORMAT,
             "number": number,
             "asked": asked,
-            "training": {"images": images},
+            "training": results["training"] | {"images": images},
             "command": command_line("compare"),
             "hardware": workers.hardware,
             **judge(entrants, plan.dataset, latencies.known),

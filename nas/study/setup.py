@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from nas.config.architectures import named_budget
-from nas.config.settings import Settings, StartSettings, StudySettings
+from nas.config.settings import RecipeSettings, Settings, StartSettings, StudySettings
 from nas.config.stored import Config, as_chosen_before, read_config, refuse_changes, to_config
 from nas.data.augmentation import Augmentation
 from nas.data.dataset import Dataset
@@ -102,7 +102,7 @@ class Setup(Generic[S]):
     def parent_job(self, architecture: Architecture) -> Job:
         """The fine-tuning of the whole network, which all that are cut from it start from."""
         job = self._job(uncut(architecture)).at_rate(1 / PARENT_LENGTHS)
-        recipe, images = replace(job.recipe, distill=0.0), PARENT_LENGTHS * self.images
+        recipe, images = replace(job.recipe, distill=0.0), int(self.settings.recipe.parent_images)
         return replace(job, recipe=recipe, images=images, init=IMAGENET, keep_weights=True)
 
     def _job(self, architecture: Architecture) -> Job:
@@ -140,11 +140,11 @@ def set_up(settings: S, name: str, *, with_budget: bool = True) -> Setup[S]:
     settings = replace(settings, run=str(Path(settings.run).expanduser()))
     if stored := read_config(Path(settings.run), settings):
         settings = as_chosen_before(settings, stored)
+        # Refused now, because other checks would take the values that followed from them.
+        causes: Config = {"init": settings.init} if isinstance(settings, StartSettings) else {}
         if isinstance(flops := settings.budget.flops, int):
-            # Refused now, because other checks would take the values that followed from it.
-            refuse_changes(
-                Path(settings.run), stored, stored | {"budget": stored["budget"] | {"flops": flops}}
-            )
+            causes["budget"] = stored["budget"] | {"flops": flops}
+        refuse_changes(Path(settings.run), stored, stored | causes)
 
     device = _device(settings)
     settings = _checked_start(settings, _defaults(device))
@@ -164,7 +164,7 @@ def set_up(settings: S, name: str, *, with_budget: bool = True) -> Setup[S]:
         settings,
         device=device,
         data=replace(settings.data, size=dataset.task.size),
-        recipe=replace(settings.recipe, images=_images(settings, len(labels), _defaults(device))),
+        recipe=_with_lengths(settings, len(labels), _defaults(device)),
     )
     setup = Setup(settings, dataset, notes, _worker_devices(settings, dataset.task.size))
     return with_flops(setup, setup.budget.flops) if with_budget else setup
@@ -189,7 +189,8 @@ def _checked_start(settings: S, defaults: Defaults) -> S:
             raise UserError("weights= needs init=pretrained")
         if settings.recipe.needs_parent:
             raise UserError(
-                "recipe=finetune, with its freeze_norm and distill, needs init=pretrained"
+                "each of recipe=finetune, recipe.freeze_norm, recipe.distill and "
+                "recipe.parent_images needs init=pretrained"
             )
         return settings
     size = defaults.pretrained_size if settings.data.size == "auto" else settings.data.size
@@ -231,14 +232,14 @@ def _worker_devices(settings: Settings, size: int) -> list[str]:
     return worker_devices(settings.device, size, settings.recipe.batch_size, count)
 
 
-def _images(settings: Settings, epoch: int, defaults: Defaults) -> int:
-    recipe = settings.recipe
-    if recipe.epochs is not None:
-        images = recipe.epochs * epoch
-    elif recipe.images == "auto":
-        epochs = FINE_TUNING_EPOCHS if _is_pretrained(settings) else MOST_AUTOMATIC_EPOCHS
-        images = min(defaults.images, epochs * epoch)
-        images = max(images, FEWEST_AUTOMATIC_STEPS * recipe.batch_size)
-    else:
-        images = recipe.images
-    return whole_batches(images, recipe.batch_size)
+def _with_lengths(settings: Settings, epoch: int, defaults: Defaults) -> RecipeSettings:
+    recipe, batch_size = settings.recipe, settings.recipe.batch_size
+    epochs = FINE_TUNING_EPOCHS if _is_pretrained(settings) else MOST_AUTOMATIC_EPOCHS
+    usual = max(min(defaults.images, epochs * epoch), FEWEST_AUTOMATIC_STEPS * batch_size)
+    images: float = usual if recipe.images == "auto" else recipe.images
+    images = whole_batches(recipe.epochs * epoch if recipe.epochs else images, batch_size)
+    parent = recipe.parent_images
+    if _is_pretrained(settings) and parent == "auto":
+        # A parent is dear, and gains nothing from a longer training of what is cut from it.
+        parent = PARENT_LENGTHS * min(images, whole_batches(usual, batch_size))
+    return replace(recipe, images=images, parent_images=parent)

@@ -11,7 +11,7 @@ from nas.config.settings import TrainSettings
 from nas.config.stored import Config
 from nas.errors import UserError
 from nas.files import write_json
-from nas.results.reading import FORMAT
+from nas.results.reading import FORMAT, lengths
 from nas.results.run_folder import RESULTS
 from nas.results.summary import by_class
 from nas.results.tables import metric_name, training_length
@@ -24,7 +24,7 @@ from nas.study.setup import Setup, set_up
 from nas.tracking.publish import check, log_training
 from nas.training.choice import choose_device
 from nas.training.devices import describe
-from nas.training.job import Job, Outcome
+from nas.training.job import IMAGENET, Job, Outcome
 from nas.training.parallel import from_first, process_group, rank, world_size
 from nas.training.store import Store
 from nas.training.trainer import Trainer
@@ -45,19 +45,19 @@ def train_one(settings: TrainSettings, source: Source) -> None:
         with open_run(setup, architecture=job.architecture.fingerprint) as config:
             flops, params = map(format_amount, cost(job.architecture))
             processes = f"{world_size()} processes on " if world_size() > 1 else ""
+            parents = [setup.parent_job(job.architecture)] if job.architecture.parent else []
             print_plan(
                 setup,
                 f"{source.name} with {flops} FLOPs and {params} parameters",
-                f"{job.images:,} images",
+                f"{job.images:,} images"
+                + "".join(f", after {each.images:,} for its uncut parent" for each in parents),
                 processes + describe(device),
             )
             show_data(setup)
             store = Store(setup.run)
-            jobs = [job]
-            if job.architecture.parent:
-                jobs.insert(0, setup.parent_job(job.architecture))
-                fetch(setup, jobs[0], settings.weights)
-            for each in jobs:
+            for parent in parents:
+                fetch(setup, parent, settings.weights)
+            for each in [*parents, job]:
                 outcome = store.get(each) if store.weights(each).exists() else None
                 outcome = outcome or _train(*from_first((setup, each)), device)
                 assert outcome is not None
@@ -80,6 +80,10 @@ def _prepare(settings: TrainSettings, source: Source) -> tuple[Setup[TrainSettin
     if source.stored and settings.data.size == "auto":
         settings = replace(settings, data=replace(settings.data, size=source.stored.size))
     setup = set_up(settings, f"train-{source.name}", with_budget=False)
+    if source.stored and source.stored.parent and not setup.task.pretrained:
+        setup.notes.append(
+            "the network was cut from an ImageNet one, but only init=pretrained inherits"
+        )
     architecture = source.realize(setup.task, settings.budget)
     return setup, setup.job(architecture, test=True, keep_weights=True)
 
@@ -87,7 +91,8 @@ def _prepare(settings: TrainSettings, source: Source) -> tuple[Setup[TrainSettin
 def _train(setup: Setup[TrainSettings], job: Job, device: torch.device) -> Outcome | None:
     seconds = 60 * setup.settings.checkpoint_minutes
     trainer = Trainer(setup.dataset, device, Store(setup.run), seconds)
-    style = "Training: {percentage:3.0f}% {bar} {elapsed}, {remaining} to go"
+    label = "Fine-tuning the parent" if job.init == IMAGENET else "Training"
+    style = label + ": {percentage:3.0f}% {bar} {elapsed}, {remaining} to go"
     with tqdm(total=1, bar_format=style, disable=rank() > 0, leave=False, mininterval=1) as bar:
         try:
             return trainer.run(job, lambda share: bar.update(share - bar.n))
@@ -105,7 +110,8 @@ def _finish(setup: Setup[TrainSettings], config: Config, job: Job, outcome: Outc
         "command": "train",
         "metric": setup.settings.metric,
         "data": setup.data_summary(),
-        "training": {"images": job.images, "seconds": outcome.seconds, "curve": outcome.curve},
+        "training": lengths(config["recipe"])
+        | {"seconds": outcome.seconds, "curve": outcome.curve},
         "test_top5": outcome.test_top5,
         "per_class": (per_class := scores(entrant, setup.dataset)["per_class"]),
         "exports": {"best": facts},

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from nas.tracking.entries import SUPERSEDED, Results, digest, flatten
+from nas.results.reading import Results
+from nas.tracking.entries import SUPERSEDED, digest, flatten
 from nas.tracking.settings import WandbSettings
 
 _METRIC = "val_accuracy"

@@ -7,7 +7,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-Results = dict[str, Any]
+from nas.results.reading import Results
+
 SUPERSEDED = "superseded"
 _COSTS = ("flops", "params", "latency_ms")
 

@@ -15,9 +15,10 @@ import wandb
 from filelock import FileLock, Timeout
 
 from nas.errors import UserError
+from nas.results.reading import Results
 from nas.tracking.client import record
 from nas.tracking.dashboard import describes, save_workspace, sweep_config
-from nas.tracking.entries import SUPERSEDED, Entry, Results, digest, search_entries
+from nas.tracking.entries import SUPERSEDED, Entry, digest, search_entries
 from nas.tracking.settings import WandbSettings
 
 Progress = Callable[[float], None]

@@ -33,7 +33,3 @@ class Recipe:
     """Whether normalization keeps the statistics that it inherited, and ignores the batch's."""
     distill: Annotated[float, Ge(0), Le(1)] = 0.0
     """The share of the loss that comes from imitating the fine-tuned parent."""
-
-    @property
-    def needs_parent(self) -> bool:
-        return self.freeze_norm or self.distill > 0

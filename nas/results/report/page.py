@@ -54,6 +54,7 @@ def render(results: Results, run: Path) -> str:
         "colour": colour,
         "duration": format_duration,
         "interval": seed_mean,
+        "is_over": tables.is_over,
         "margin": tables.margin,
         "mean": mean,
         "ms": tables.milliseconds,
@@ -194,7 +195,8 @@ def _difference(results: Results, top: dict[str, Results], store: Store) -> dict
             if name.partition(".")[0] == part:
                 knob = name.partition(".")[2]
                 was = getattr(published[part], knob)
-                is_slight = isinstance(was, float) and knob != "scale" and 0.8 < value / was < 1.25
+                is_width = isinstance(was, float) and knob not in ("scale", "resolution")
+                is_slight = is_width and 0.8 < value / was < 1.25
                 if value != was and not is_slight:
                     yield f"{knob} {show(value)}" + (
                         "" if was is None or isinstance(was, float) else f" (not {show(was)})"
