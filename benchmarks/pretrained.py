@@ -58,7 +58,7 @@ def tune() -> None:
 
 
 def scratch() -> None:
-    """The cheapest compared network gets the time of its cutting and fine-tuning, then that of its parent too."""
+    """The cheaper searched network gets the time that it took, then its parent's too."""
     results, store = read_results(RUN), Store(RUN)
     pretrained = make_plan(*OPTIONS, "init=pretrained")
     plans = [make_plan(*OPTIONS, f"recipe.batch_size={size}") for size in SCRATCH_BATCHES]
