@@ -41,6 +41,8 @@ def main(settings: "DescribeSettings") -> None:
     given = {"size": settings.data.size, "channels": settings.channels, "classes": settings.classes}
     task = replace(source.task, **{name: v for name, v in given.items() if v != "auto"})  # type: ignore[arg-type]
     architecture = source.realize(task, settings.budget)
+    if source.stored:
+        architecture = replace(architecture, parent=source.stored.parent)
     print(describe(source.name, architecture, settings.principles.thresholds()))
 
     folder = Path(settings.out).expanduser()
