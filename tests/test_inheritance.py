@@ -234,9 +234,12 @@ def test_a_search_fine_tunes_each_parent_once_and_compares_with_all(search, offl
         search(first := Pretend(stop_after=3), *options)
     results = search(second := Pretend(), *options)
     jobs = first.jobs + second.jobs
-    parents = {job.architecture.parent: job for job in jobs if job.init == IMAGENET}
+    parents = {
+        job.architecture.parent: job for job in jobs if job.init == IMAGENET and not job.test
+    }
     assert len({job.key for job in jobs}) == len(jobs)
     assert jobs[0] == parents["inception_v3"]
+    assert replace(jobs[0], seed=1, test=True, keep_weights=False) in jobs  # the unchanged v3
     assert [bool(job.recipe.distill) for job in jobs] == [job.init != IMAGENET for job in jobs]
     assert len(jobs[1].architecture.blocks) == len(jobs[0].architecture.blocks)
     assert {job.init for job in jobs} == {IMAGENET, *(job.key for job in parents.values())}

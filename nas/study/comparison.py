@@ -139,7 +139,7 @@ class Comparison:
             return []
         keep = entrant.name == "searched" and entrant.budget == self._plan.budget.flops
         keep |= isinstance(entrant.architecture, Borrowed)
-        job = self._plan.job(entrant.architecture, images=self._images, keep_weights=keep)
+        job = self._plan.final_job(entrant.architecture, self._images, keep_weights=keep)
         return [job.at_rate(rate) for rate in self._plan.settings.compare.rates]
 
     def _entrants_of(self, name: str, budget: Budget) -> list[Entrant]:

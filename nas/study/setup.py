@@ -18,6 +18,7 @@ from nas.errors import UserError, some
 from nas.training.job import IMAGENET, SCRATCH, Job
 from search_spaces import Architecture, Budget, Task
 from search_spaces.assembly import SMALLEST_UNPADDED, uncut
+from search_spaces.knobs import PRETRAINED
 
 S = TypeVar("S", bound=Settings)
 
@@ -98,6 +99,16 @@ class Setup(Generic[S]):
         """A full-length training on the search's seed, unless `changes` say otherwise."""
         init = self.parent_job(architecture).key if architecture.parent else SCRATCH
         return replace(self._job(architecture), init=init, **changes)
+
+    def final_job(self, architecture: Architecture, images: int, *, keep_weights: bool) -> Job:
+        """The training of a network that will be tested.
+
+        An uncut Inception network is trained as its parent is: a second round would only harm it.
+        """
+        if architecture.parent in PRETRAINED and architecture == uncut(architecture):
+            parent = self.parent_job(architecture)
+            return replace(parent, images=max(images, parent.images), keep_weights=keep_weights)
+        return self.job(architecture, images=images, keep_weights=keep_weights)
 
     def parent_job(self, architecture: Architecture) -> Job:
         """The fine-tuning of the whole network, which all that are cut from it start from."""

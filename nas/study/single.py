@@ -24,7 +24,7 @@ from nas.study.setup import Setup, set_up
 from nas.tracking.publish import check, log_training
 from nas.training.choice import choose_device
 from nas.training.devices import describe
-from nas.training.job import IMAGENET, Job, Outcome
+from nas.training.job import IMAGENET, SCRATCH, Job, Outcome
 from nas.training.parallel import from_first, process_group, rank, world_size
 from nas.training.store import Store
 from nas.training.trainer import Trainer
@@ -45,7 +45,9 @@ def train_one(settings: TrainSettings, source: Source) -> None:
         with open_run(setup, architecture=job.architecture.fingerprint) as config:
             flops, params = map(format_amount, cost(job.architecture))
             processes = f"{world_size()} processes on " if world_size() > 1 else ""
-            parents = [setup.parent_job(job.architecture)] if job.architecture.parent else []
+            parents = (
+                [] if job.init in (SCRATCH, IMAGENET) else [setup.parent_job(job.architecture)]
+            )
             print_plan(
                 setup,
                 f"{source.name} with {flops} FLOPs and {params} parameters",
@@ -55,8 +57,8 @@ def train_one(settings: TrainSettings, source: Source) -> None:
             )
             show_data(setup)
             store = Store(setup.run)
-            for parent in parents:
-                fetch(setup, parent, settings.weights)
+            if job.init != SCRATCH:
+                fetch(setup, setup.parent_job(job.architecture), settings.weights)
             for each in [*parents, job]:
                 outcome = store.get(each) if store.weights(each).exists() else None
                 outcome = outcome or _train(*from_first((setup, each)), device)
@@ -85,13 +87,13 @@ def _prepare(settings: TrainSettings, source: Source) -> tuple[Setup[TrainSettin
             "the network was cut from an ImageNet one, but only init=pretrained inherits"
         )
     architecture = source.realize(setup.task, settings.budget)
-    return setup, setup.job(architecture, test=True, keep_weights=True)
+    return setup, replace(setup.final_job(architecture, setup.images, keep_weights=True), test=True)
 
 
 def _train(setup: Setup[TrainSettings], job: Job, device: torch.device) -> Outcome | None:
     seconds = 60 * setup.settings.checkpoint_minutes
     trainer = Trainer(setup.dataset, device, Store(setup.run), seconds)
-    label = "Fine-tuning the parent" if job.init == IMAGENET else "Training"
+    label = "Training" if job.test else "Fine-tuning the parent"
     style = label + ": {percentage:3.0f}% {bar} {elapsed}, {remaining} to go"
     with tqdm(total=1, bar_format=style, disable=rank() > 0, leave=False, mininterval=1) as bar:
         try:
@@ -105,13 +107,13 @@ def _finish(setup: Setup[TrainSettings], config: Config, job: Job, outcome: Outc
     latencies.measure([job.architecture])
     facts = export(setup, "best", job, latencies)
     entrant = Entrant(0, "trained", job.architecture, "", [(job, outcome)])
+    length = {"images": job.images} if job.init == IMAGENET else lengths(config["recipe"])
     results = {
         "format": FORMAT,
         "command": "train",
         "metric": setup.settings.metric,
         "data": setup.data_summary(),
-        "training": lengths(config["recipe"])
-        | {"seconds": outcome.seconds, "curve": outcome.curve},
+        "training": length | {"seconds": outcome.seconds, "curve": outcome.curve},
         "test_top5": outcome.test_top5,
         "per_class": (per_class := scores(entrant, setup.dataset)["per_class"]),
         "exports": {"best": facts},
