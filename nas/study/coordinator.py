@@ -120,7 +120,7 @@ def _advice(plan: Plan) -> list[str]:
     are_photographs = task.channels == 3 and task.size >= _SMALLEST_PHOTOGRAPH
     if task.pretrained or not are_photographs or count >= _ENOUGH_FOR_SCRATCH:
         return []
-    return ["with this few photographs, init=pretrained usually scores far higher"]
+    return ["with this few photographs, init=pretrained usually scores higher"]
 
 
 def _confirm_latency(
