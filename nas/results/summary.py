@@ -123,8 +123,8 @@ def _comparison(results: Results, budget: int) -> Iterator[str]:
     for row in rows:
         if match := cheapest_match(results, row):
             yield f"  the cheapest match for {row['entrant']} is {match}"
-    asked = results.get("asked") or results["options"].get("compare", {})
-    if len(asked.get("rates", [])) > 1:
+    # An unchanged pretrained network has its parent's rate, without any choice.
+    if len({row["learning_rate"] for row in rows if not row["entrant"].endswith("_unchanged")}) > 1:
         rates = (f"{row['entrant']} {row['learning_rate']:.3g}" for row in rows)
         yield f"  learning rates, chosen on validation data: {', '.join(rates)}"
     if chosen := [row for row in rows if row["entrant"] in ("searched", "rescaled")]:
