@@ -57,7 +57,8 @@ def test_a_step_runs_and_moves_every_convolution(architecture, recipe, dtype):
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_each_recipe_learns(trainer, recipe):
-    outcome = trainer.run(colour_job(RECIPES[recipe], test=True, images=1280))
+    from_scratch = replace(RECIPES[recipe], freeze_norm=False)  # there is nothing to freeze
+    outcome = trainer.run(colour_job(from_scratch, test=True, images=1280))
     assert outcome.curve[-1] < outcome.curve[0]
     assert outcome.val_accuracy > 0.8
     assert outcome.test_accuracy > 0.8
