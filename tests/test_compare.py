@@ -189,6 +189,7 @@ def test_the_command_trains_a_timm_model_beside_ours(search, tmp_path):
     assert min(row["test_accuracy"]) > 0.6
     assert row["flops"] > 1e6
     assert "timm:test_resnet" in printed
+    assert (tmp_path / "run/export/compare_1/model.onnx").exists()
 
     model = timm.create_model(f"local-dir:{tmp_path}/run/export/{row['export']}", pretrained=True)
     transform = timm.data.create_transform(**timm.data.resolve_data_config(model=model))

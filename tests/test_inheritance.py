@@ -295,6 +295,7 @@ def test_train_cuts_fine_tunes_and_exports_from_a_file(tmp_path, write_classes):
     model = nas.load(tmp_path / "run/export/best")
     assert (model.architecture.parent, model.architecture.resize) == ("inception_v3", 76)
     assert results_of(tmp_path / "run")["exports"]["best"]["flops"] <= 10e6
+    assert (tmp_path / "run/export/best/model.onnx").exists()
     assert "inception_v3.tv_in1k" in (tmp_path / "run/export/best/README.md").read_text()
     described = command("describe", f"arch={tmp_path}/run/export/best", f"out={tmp_path}").stdout
     assert "cut from ImageNet's inception_v3.\nIt first scales images to 76 px" in described
