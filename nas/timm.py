@@ -18,9 +18,9 @@ from torch import Tensor, nn
 from nas.data.preprocessing import Preprocessing
 from nas.network.plain import Network
 from search_spaces import Architecture, Concat, Conv, Head, Pool, reference
-from search_spaces.architecture import Chain, Node
-from search_spaces.cost import image_shape, input_shape, measure
+from search_spaces.cost import image_shape, input_shape
 from search_spaces.families import FAMILIES
+from search_spaces.nodes import Chain, Node, measure
 
 default_cfgs: dict[str, dict[str, Any]] = {}
 """`register_model` looks this up by name."""

@@ -6,70 +6,13 @@ import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
-from typing import Any, Literal
+from typing import Any, get_args
+
+from search_spaces import nodes
+from search_spaces.nodes import Activation, Chain
 
 TIMM = "timm:"  # before the name of a borrowed model
 FORMAT = 1
-
-
-@dataclass(frozen=True, slots=True)
-class Conv:
-    """A convolution, then batch normalization (a bias without it), then ReLU.
-
-    A `separable` one filters each input channel by itself, then mixes them with a 1x1 convolution.
-    """
-
-    channels: int
-    kernel: tuple[int, int] = (1, 1)
-    stride: int = 1
-    padded: bool = True
-    norm: bool = True
-    relu: bool = True
-    separable: bool = False
-
-    @property
-    def padding(self) -> tuple[int, int]:
-        return (self.kernel[0] // 2, self.kernel[1] // 2) if self.padded else (0, 0)
-
-
-@dataclass(frozen=True, slots=True)
-class Pool:
-    """Square pooling.
-
-    `count_padding` says whether an average divides by padded cells too. With `ceil`, an unpadded
-    max pool adds a last window that hangs over the edge.
-    """
-
-    kind: Literal["max", "average"]
-    kernel: int = 3
-    stride: int = 1
-    padded: bool = True
-    count_padding: bool = True
-    ceil: bool = False
-
-    @property
-    def padding(self) -> int:
-        return self.kernel // 2 if self.padded else 0
-
-
-@dataclass(frozen=True, slots=True)
-class Concat:
-    """Parallel branches on one input, joined along the channels in this order."""
-
-    branches: tuple[Chain, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class Residual:
-    """input + scale * body(input), then ReLU."""
-
-    body: Chain
-    scale: float
-    relu: bool = True
-
-
-Node = Conv | Pool | Concat | Residual
-Chain = tuple[Node, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,7 +83,8 @@ class Borrowed(Architecture):
 
 _TYPES = {
     kind.__name__: kind
-    for kind in (Conv, Pool, Concat, Residual, Stage, Head, Architecture, Borrowed)
+    for kind in (*vars(nodes).values(), Stage, Head, Architecture, Borrowed)
+    if isinstance(kind, type) and is_dataclass(kind)
 }
 
 
@@ -149,11 +93,13 @@ def _is_count(value: Any) -> bool:
 
 
 _RULES: dict[str, Callable[[Any], bool]] = {
-    **dict.fromkeys(("channels", "stride", "size", "resize", "classes"), _is_count),
+    **dict.fromkeys(("channels", "stride", "dilation", "size", "resize", "classes"), _is_count),
     **dict.fromkeys(("blocks", "branches", "body"), lambda v: type(v) is tuple and v != ()),
     "kernel": lambda v: (
         _is_count(v) or (type(v) is tuple and len(v) == 2 and all(map(_is_count, v)))
     ),
+    "shares": lambda value: type(value) is tuple and value != () and all(map(_is_count, value)),
+    "activation": lambda value: value in get_args(Activation),
     "kind": lambda value: value in ("max", "average"),
     # It becomes part of the names of weights and files.
     "name": lambda value: isinstance(value, str) and value.isidentifier(),
@@ -167,11 +113,15 @@ def _encode(value: Any) -> Any:
     if not is_dataclass(value):
         return value
     # Defaults are left out, so a field added later changes no existing fingerprint.
-    return {"type": type(value).__name__} | {
+    members = {
         field.name: _encode(getattr(value, field.name))
         for field in fields(value)
         if getattr(value, field.name) != field.default
     }
+    if members.get("activation") == "linear":  # format 1 spells it this way
+        del members["activation"]
+        members["relu"] = False
+    return {"type": type(value).__name__} | members
 
 
 def _decode(value: Any) -> Any:
@@ -183,6 +133,8 @@ def _decode(value: Any) -> Any:
     if kind not in _TYPES:
         raise ValueError(f"unknown node type {kind!r}; the types are {', '.join(_TYPES)}")
     members = {name: _decode(item) for name, item in value.items() if name != "type"}
+    if not members.pop("relu", True):
+        members["activation"] = "linear"
     for name, member in members.items():
         if name in _RULES and not _RULES[name](member):
             raise ValueError(f"bad {kind} node: {name} is {value[name]!r}")

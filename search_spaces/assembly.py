@@ -6,18 +6,8 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, cast
 
-from search_spaces.architecture import (
-    Architecture,
-    Borrowed,
-    Chain,
-    Concat,
-    Head,
-    Node,
-    Pool,
-    Stage,
-)
+from search_spaces.architecture import Architecture, Borrowed, Head, Stage
 from search_spaces.budget import Budget, fill_budget, fit_width
-from search_spaces.cost import Shape, measure
 from search_spaces.cuts import clipped
 from search_spaces.families import FAMILIES, family_named
 from search_spaces.families.blueprint import DOWN, Family, Modules, Reduction, Stem, conv
@@ -31,6 +21,7 @@ from search_spaces.knobs import (
     Task,
 )
 from search_spaces.modules import stage_blocks
+from search_spaces.nodes import Chain, Concat, Node, Pool, Shape, measure
 from search_spaces.rewriting import padded, separated, trim, unstrided, widened, without_norm
 
 SMALLEST_UNPADDED = 75

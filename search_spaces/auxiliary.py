@@ -1,7 +1,8 @@
 """Auxiliary classifiers: small networks that read the middle stage, during training only."""
 
-from search_spaces.architecture import Architecture, Chain, Conv, Pool, Stage
-from search_spaces.cost import Shape, walk
+from search_spaces.architecture import Architecture, Stage
+from search_spaces.cost import walk
+from search_spaces.nodes import Chain, Conv, Pool, Shape
 from search_spaces.rewriting import widened
 
 _POOLED_GRID = 5

@@ -4,7 +4,8 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from search_spaces.architecture import Architecture, Chain, Concat, Conv, Node, Pool, Residual
+from search_spaces.architecture import Architecture
+from search_spaces.nodes import Chain, Concat, Conv, Node, Pool, Residual
 from search_spaces.rewriting import reconnected
 
 T = TypeVar("T")
@@ -55,7 +56,7 @@ def _kind(node: Node) -> Hashable:
         case Pool():
             return node
         case Residual():
-            return Residual, node.relu
+            return Residual, node.activation
     return Concat
 
 

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from typing import NamedTuple
 
-from search_spaces.architecture import Architecture, Chain, Concat, Conv, Node, Pool, Residual
+from search_spaces.architecture import Architecture
 from search_spaces.budget import format_amount
-from search_spaces.cost import Block, Shape, parts
+from search_spaces.cost import Block, parts
+from search_spaces.nodes import Chain, Concat, Conv, Node, Pool, Residual, Shape
 
 _WIDTH, _HEIGHT, _GAP, _MARGIN, _TITLE = 104, 26, 14, 10, 44
 _LETTER = 7.5
@@ -78,7 +79,7 @@ def _node(node: Node) -> _Drawing:
     match node:
         case Conv(channels, (rows, columns)):
             kind = "line" if rows != columns else "point" if rows == 1 else "square"
-            remarks = _stride(node) + ("" if node.relu else ", linear")
+            remarks = _stride(node) + ("" if node.activation == "relu" else f", {node.activation}")
             return _box(f"{'sep. ' * node.separable}{rows}x{columns}{remarks}: {channels}", kind)
         case Pool(kind, side):
             return _box(f"{'max' if kind == 'max' else 'avg'} {side}x{side}{_stride(node)}", "pool")
@@ -86,11 +87,14 @@ def _node(node: Node) -> _Drawing:
             return _side_by_side([_chain(branch) for branch in node.branches])
         case Residual():
             body = _stack([_chain(node.body), _box(f"times {node.scale:g}", "join")])
-            whole = _stack([body, _box("add, ReLU" if node.relu else "add", "join")])
+            whole = _stack(
+                [body, _box("add, ReLU" if node.activation == "relu" else "add", "join")]
+            )
             left, level = -body.width / 2 - _GAP, whole.height - _HEIGHT / 2
             skip = _wire(f"M0 {-_GAP / 2:g}H{left:g}V{level:g}H{-_WIDTH / 2:g}")
             marks = _wire(f"M0 0V{_GAP}") + _Drawing(0, 0, skip + whole.marks).at(0, _GAP)
             return _Drawing(body.width + 2 * _GAP, whole.height + _GAP, marks)
+    return _box(type(node).__name__, "join")
 
 
 def _stride(node: Conv | Pool) -> str:

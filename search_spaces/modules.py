@@ -3,9 +3,9 @@
 import math
 from dataclasses import replace
 
-from search_spaces.architecture import Chain, Concat, Conv, Node, Pool, Residual
 from search_spaces.families.blueprint import Bank, Filter, Layer, Modules, conv, parallel
 from search_spaces.knobs import BRANCHES, StageKnobs
+from search_spaces.nodes import Chain, Concat, Conv, Node, Pool, Residual
 from search_spaces.rewriting import widened
 
 
@@ -26,11 +26,11 @@ def stage_blocks(stage: Modules, knobs: StageKnobs, width: float, channels: int)
     for position in range(1, knobs.depth + 1):
         # Other depths take evenly spaced published modules, always ending on the last.
         block = modules[stage.modules[math.ceil(position * len(stage.modules) / knobs.depth) - 1]]
-        body = block, Conv(channels, norm=False, relu=False)
+        body = block, Conv(channels, norm=False, activation="linear")
         if not knobs.residual:
             blocks.append(block)
         elif stage.closes and position == knobs.depth > 1:
-            blocks.append(Residual(body, 1.0, relu=False))
+            blocks.append(Residual(body, 1.0, activation="linear"))
         else:
             blocks.append(Residual(body, round(knobs.scale, 2)))
     return (*blocks, *widened(stage.after, width))
@@ -65,7 +65,7 @@ def _spell(layer: Layer, knobs: StageKnobs) -> list[Node]:
         case Filter(middle, channels), "3x3":
             return [conv(middle, 3), conv(channels, 3)]
         case Filter(middle, channels), "3x3_linear":
-            return [replace(conv(middle, 3), relu=False), conv(channels, 3)]
+            return [replace(conv(middle, 3), activation="linear"), conv(channels, 3)]
         case Filter(middle, channels, tall), _:
             first, second = ((n, 1), (1, n)) if tall else ((1, n), (n, 1))
             return [Conv(middle, first), Conv(channels, second)]

@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from search_spaces.architecture import Architecture, Chain, Concat, Conv, Residual
-from search_spaces.cost import Block, Shape, layers
+from search_spaces.architecture import Architecture
+from search_spaces.cost import Block, layers
 from search_spaces.cost import parts as parts_of
+from search_spaces.nodes import Chain, Concat, Conv, Residual, Shape
 
 Parts = dict[str, list[Block]]
 Thresholds = Mapping[str, float]
@@ -139,7 +140,8 @@ def _widest_last(parts: Parts, limit: Thresholds) -> Iterator[Finding]:
 def _scaled_residuals(parts: Parts, limit: Thresholds) -> Iterator[Finding]:
     for name, blocks in parts.items():
         # The block that closes an Inception-ResNet, without a ReLU, feeds no further sum.
-        scales = [b.node.scale for b in blocks if isinstance(b.node, Residual) and b.node.relu]
+        sums = [block.node for block in blocks if isinstance(block.node, Residual)]
+        scales = [node.scale for node in sums if node.activation == "relu"]
         if scales:
             detail = f"scaled by {max(scales):g} (limit {limit['scale']:g})"
             yield Finding(name, max(scales) <= limit["scale"], detail)

@@ -2,20 +2,34 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import lru_cache
 
-from search_spaces.architecture import Architecture, Chain, Concat, Conv, Node, Pool, Residual
-from search_spaces.cost import Shape, input_shape, measure
+from search_spaces.architecture import Architecture
+from search_spaces.cost import input_shape
+from search_spaces.nodes import (
+    Chain,
+    Concat,
+    Conv,
+    Convolution,
+    Depthwise,
+    Fork,
+    Gate,
+    Node,
+    Pool,
+    Residual,
+    Shape,
+    Split,
+    apportion,
+)
 
 CHANNEL_STEP = 8
 
 
-def map_layers(nodes: Iterable[Node], change: Callable[[Conv | Pool], Node]) -> Chain:
-    """The nodes with `change` applied to each convolution and pool, however deep it lies."""
+def map_layers(nodes: Iterable[Node], change: Callable[[Node], Node]) -> Chain:
+    """The nodes with `change` applied to each layer, however deep it lies."""
     return tuple(
-        Concat(tuple(map_layers(branch, change) for branch in node.branches))
-        if isinstance(node, Concat)
-        else replace(node, body=map_layers(node.body, change))
-        if isinstance(node, Residual)
+        node.with_chains([map_layers(chain, change) for chain in node.chains])
+        if isinstance(node, Fork)
         else change(node)
         for node in nodes
     )
@@ -24,31 +38,38 @@ def map_layers(nodes: Iterable[Node], change: Callable[[Conv | Pool], Node]) -> 
 def widened(nodes: Iterable[Node], width: float) -> Chain:
     """Every channel count multiplied, then rounded to a multiple of 8."""
 
-    def widen(node: Conv | Pool) -> Node:
-        if isinstance(node, Pool):
+    def widen(node: Node) -> Node:
+        if not isinstance(node, Conv):
             return node
-        channels = CHANNEL_STEP * max(1, int(node.channels * width / CHANNEL_STEP + 0.5))
-        return Conv(
-            channels, node.kernel, node.stride, node.padded, node.norm, node.relu, node.separable
-        )
+        steps = max(1, int(node.channels * width / CHANNEL_STEP + 0.5))
+        return _with_channels(node, CHANNEL_STEP * steps)
 
     return map_layers(nodes, widen)
+
+
+@lru_cache(maxsize=2**14)  # solving for a width asks for the same layers again and again
+def _with_channels(node: Conv, channels: int) -> Conv:
+    return replace(node, channels=channels)
 
 
 def padded(nodes: Iterable[Node]) -> Chain:
     """The nodes with padding, so that only strides shrink the grid, and round it up."""
 
-    def pad(node: Conv | Pool) -> Node:
-        if isinstance(node, Conv):
-            return node if node.padded else replace(node, padded=True)
-        return replace(node, padded=True, ceil=False) if node.kernel % 2 else node
+    def pad(node: Node) -> Node:
+        if isinstance(node, Conv | Depthwise) and not node.padded:
+            return replace(node, padded=True)
+        if isinstance(node, Pool) and node.kernel % 2:
+            return replace(node, padded=True, ceil=False)
+        return node
 
     return map_layers(nodes, pad)
 
 
 def unstrided(nodes: Iterable[Node]) -> Chain:
-    def keep_grid(node: Conv | Pool) -> Node:
-        return node if node.stride == 1 else padded([replace(node, stride=1)])[0]
+    def keep_grid(node: Node) -> Node:
+        if isinstance(node, Conv | Depthwise | Pool) and node.stride > 1:
+            return padded([replace(node, stride=1)])[0]
+        return node
 
     return map_layers(nodes, keep_grid)
 
@@ -56,19 +77,21 @@ def unstrided(nodes: Iterable[Node]) -> Chain:
 def separated(nodes: Iterable[Node]) -> Chain:
     """Every spatial convolution made depthwise separable, as in Xception (Chollet, 2017)."""
 
-    def separate(node: Conv | Pool) -> Node:
-        if isinstance(node, Pool) or node.kernel == (1, 1):
-            return node
-        return replace(node, separable=True)
+    def separate(node: Node) -> Node:
+        if isinstance(node, Conv) and node.kernel != (1, 1):
+            return replace(node, separable=True)
+        return node
 
     return map_layers(nodes, separate)
 
 
 def without_norm(architecture: Architecture) -> Architecture:
     """Every batch normalization replaced by a bias."""
-    return _rewritten(
-        architecture, lambda node, _: replace(node, norm=False) if isinstance(node, Conv) else node
-    )
+
+    def with_bias(node: Node, _: Shape) -> Node:
+        return replace(node, norm=False) if isinstance(node, Conv | Depthwise) else node
+
+    return _rewritten(architecture, with_bias)
 
 
 def at_width(architecture: Architecture, width: float) -> Architecture:
@@ -78,21 +101,41 @@ def at_width(architecture: Architecture, width: float) -> Architecture:
 
 
 def reconnected(architecture: Architecture) -> Architecture:
-    """Each residual body ending on its input's width again, after widths have changed."""
+    """Each residual body and gate ending on its input's width again, after widths have changed."""
 
     def project(node: Node, shape: Shape) -> Node:
-        if isinstance(node, Residual) and isinstance(last := node.body[-1], Conv):
-            return replace(node, body=(*node.body[:-1], replace(last, channels=shape.channels)))
+        if isinstance(node, Residual | Gate):
+            return replace(node, body=_ending_on(node.body, shape.channels))
         return node
 
     return _rewritten(architecture, project)
+
+
+def _ending_on(chain: Chain, channels: int) -> Chain:
+    """The chain with the last convolutions that set its width changed to make these channels."""
+    for index, node in reversed(list(enumerate(chain))):
+        if isinstance(node, Conv):
+            node = replace(node, channels=channels)
+        elif isinstance(node, Concat | Split) and (widths := _last_widths(node)):
+            node = node.with_chains(list(map(_ending_on, node.chains, apportion(channels, widths))))
+        else:
+            continue
+        return (*chain[:index], node, *chain[index + 1 :])
+    return chain
+
+
+def _last_widths(fork: Fork) -> list[int] | None:
+    """Of the convolutions that the chains end on, if they all do."""
+    last = [chain[-1] for chain in fork.chains if chain]
+    widths = [node.channels for node in last if isinstance(node, Conv)]
+    return widths if len(widths) == len(fork.chains) else None
 
 
 def trim(architecture: Architecture) -> Architecture:
     """Drop kernel taps that only ever see padding: 1x7 on a grid of 2 is 1x3 at a higher cost."""
 
     def cut(node: Node, shape: Shape) -> Node:
-        if not isinstance(node, Conv) or not node.padded:
+        if not isinstance(node, Conv | Depthwise) or not node.padded:
             return node
         kernel = useful_kernel(node, shape.height, shape.width)
         return node if kernel == node.kernel else replace(node, kernel=kernel)
@@ -100,9 +143,10 @@ def trim(architecture: Architecture) -> Architecture:
     return _rewritten(architecture, cut)
 
 
-def useful_kernel(node: Conv, height: int, width: int) -> tuple[int, int]:
+def useful_kernel(node: Convolution, height: int, width: int) -> tuple[int, int]:
     """The central part of a padded kernel that can touch a grid of this size."""
-    return min(node.kernel[0], 2 * height - 1), min(node.kernel[1], 2 * width - 1)
+    rows, columns = (2 * ((side - 1) // node.dilation) + 1 for side in (height, width))
+    return min(node.kernel[0], rows), min(node.kernel[1], columns)
 
 
 def _rewritten(architecture: Architecture, change: Callable[[Node, Shape], Node]) -> Architecture:
@@ -111,15 +155,14 @@ def _rewritten(architecture: Architecture, change: Callable[[Node, Shape], Node]
     def rewrite(chain: Chain, shape: Shape) -> tuple[Chain, Shape]:
         nodes = []
         for node in chain:
-            if isinstance(node, Concat):
-                branches, outputs = zip(*(rewrite(b, shape) for b in node.branches), strict=True)
-                nodes.append(change(Concat(branches), shape))
-                shape = Shape(sum(output.channels for output in outputs), *outputs[0][1:])
-            elif isinstance(node, Residual):
-                nodes.append(change(replace(node, body=rewrite(node.body, shape)[0]), shape))
-            else:
+            if not isinstance(node, Fork):
                 nodes.append(change(node, shape))
-                shape = measure((nodes[-1],), shape).shape
+                shape = nodes[-1].measure(shape).shape
+                continue
+            chains, ends = zip(*map(rewrite, node.chains, node.inputs(shape)), strict=True)
+            nodes.append(change(node.with_chains(chains), shape))
+            if isinstance(node, Concat | Split):  # the others keep the shape, once reconnected
+                shape = node.output(shape, ends)
         return tuple(nodes), shape
 
     shape, stages = input_shape(architecture), []

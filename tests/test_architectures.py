@@ -13,7 +13,8 @@ from torch.utils.flop_counter import FlopCounterMode
 import nas
 from search_spaces import Architecture, Concat, Conv, Head, Pool, Residual, Stage, cost, reference
 from search_spaces.auxiliary import auxiliary_heads
-from search_spaces.cost import Shape, input_shape, measure
+from search_spaces.cost import input_shape
+from search_spaces.nodes import Shape, measure
 from search_spaces.rewriting import at_width
 
 

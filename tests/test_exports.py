@@ -40,7 +40,7 @@ def tree(channels):
     module = Concat(((Conv(8),), (Conv(8), Conv(8, (1, 3))), (Pool("average"), Conv(8))))
     stages = (
         Stage("stem", (opening, Conv(16, (3, 3), 2), Conv(16))),
-        Stage("body", (Residual((module, Conv(16, norm=False, relu=False)), 0.2),)),
+        Stage("body", (Residual((module, Conv(16, norm=False, activation="linear")), 0.2),)),
         Stage("end", (Concat(((Conv(8, (3, 3), 2),), (Pool("max", stride=2),))), module)),
     )
     return Architecture(20, channels, stages, Head(len(CLASSES)))

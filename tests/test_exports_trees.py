@@ -16,8 +16,9 @@ from nas.exports.program import from_program, to_program
 from nas.network import inference
 from nas.network.inference import for_inference
 from search_spaces import Architecture, Concat, Conv, Head, Pool, Residual, Stage, reference
-from search_spaces.cost import Shape, input_shape, measure
+from search_spaces.cost import input_shape
 from search_spaces.families import FAMILIES
+from search_spaces.nodes import Shape, measure
 
 
 def random_node(draw, shape, depth, keep):
@@ -26,16 +27,21 @@ def random_node(draw, shape, depth, keep):
     def often():
         return draw.random() < 0.7
 
+    def activation(chance=0.7):
+        return "relu" if draw.random() < chance else "linear"
+
     kind = draw.choice(["conv", "conv", "pool", "pooled"] + ["concat", "residual"] * (depth > 0))
     width = draw.choice([3, 8, 16, 32])
     shrink = not keep and min(shape[1:]) > 3 and often()
     if kind == "conv" and shrink:
         padded = draw.random() < 0.5
         kernel = tuple(draw.choice([1, 3] if padded else [1, 2, 3]) for _ in range(2))
-        return [Conv(width, kernel, draw.choice([1, 2]), padded, often(), often(), not often())]
+        return [
+            Conv(width, kernel, draw.choice([1, 2]), padded, often(), activation(), not often())
+        ]
     if kind == "conv":
         kernel = draw.choice([(1, 1), (1, 1), (3, 3), (1, 7), (3, 1), (5, 5)])
-        return [Conv(width, kernel, norm=often(), relu=often(), separable=not often())]
+        return [Conv(width, kernel, norm=often(), activation=activation(), separable=not often())]
     if kind == "pool" and shrink:
         how, padded = draw.choice(["max", "average"]), draw.random() < 0.4
         ceil = how == "max" and not padded and often()
@@ -43,7 +49,7 @@ def random_node(draw, shape, depth, keep):
     if kind in ("pool", "pooled"):
         how = draw.choice(["max", "average", "average"])
         pool = Pool(how, draw.choice([3, 5]), count_padding=draw.random() < 0.5)
-        return [pool] + [Conv(width, norm=often(), relu=often())] * (kind == "pooled")
+        return [pool] + [Conv(width, norm=often(), activation=activation())] * (kind == "pooled")
     if kind == "concat":
         down = [(Conv(width, (3, 3), 2),), (Conv(8, (3, 3), 2),), (Pool("max", stride=2),)]
         branches = [
@@ -59,8 +65,8 @@ def random_node(draw, shape, depth, keep):
         ]
     body = random_chain(draw, shape, depth - 1)
     if measure(body, shape).shape != shape:
-        body += (Conv(shape.channels, norm=not often(), relu=not often()),)
-    return [Residual(body, draw.choice([0.17, 1.0, -0.5]), often())]
+        body += (Conv(shape.channels, norm=not often(), activation=activation(0.3)),)
+    return [Residual(body, draw.choice([0.17, 1.0, -0.5]), activation())]
 
 
 def random_chain(draw, shape, depth, keep=True):

@@ -11,7 +11,8 @@ from search_spaces import Budget, Concat, Conv, Pool, Task, cost, reference
 from search_spaces.assembly import knobs_of
 from search_spaces.baselines import rescalings
 from search_spaces.budget import format_amount, parse_amount
-from search_spaces.cost import Shape, input_shape, measure
+from search_spaces.cost import input_shape
+from search_spaces.nodes import Shape, measure
 from search_spaces.ranges import Choice
 
 CIFAR, IMAGENET = Task(32, 3, 10), Task(299, 3, 1000)

@@ -13,7 +13,7 @@ from torch import Tensor
 from nas.exports.onnx_graph import runner, tree_to_onnx
 from search_spaces import Architecture, Conv
 from search_spaces.cost import image_shape, input_shape
-from search_spaces.cost import measure as measure_chain
+from search_spaces.nodes import measure as measure_chain
 
 # A thread's CPU time leaves out its waits for a core. On Windows it ticks too rarely.
 _clock = time.perf_counter if sys.platform == "win32" else time.thread_time

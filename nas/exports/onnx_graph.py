@@ -100,7 +100,7 @@ class _Writer:
             case Filter(node, weight, bias, groups):
                 window = _window(node.kernel, node.stride, node.padding)
                 x = self.add("Conv", x, weight, bias, group=groups, **window)
-                return self.add("Relu", x) if node.relu else x
+                return self.add("Relu", x) if node.activation == "relu" else x
             case Pool(kind, kernel, stride):
                 window = _window((kernel, kernel), stride, (layer.padding, layer.padding))
                 if kind == "max":

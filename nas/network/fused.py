@@ -19,7 +19,7 @@ from torch.nn import functional
 from nas.network.flat import FlatParameters, merge_buffers
 from nas.network.layouts import Layout, is_smoothing
 from nas.network.plain import Branches, ConvLayer, Network, PoolLayer, Shortcut, add
-from search_spaces.architecture import Conv
+from search_spaces.nodes import Conv
 
 _USUAL_MOMENTUM = 0.1
 
@@ -116,7 +116,7 @@ class Fused:
         openers = [_opener(branch) for branch in branches]
         shared = [opener for opener in openers if opener is not None]
         entry = self._convolution(shared) if shared else None
-        widths = [opener.node.channels for opener in shared]
+        widths = [opener.conv.out_channels for opener in shared]
 
         chains = []
         for branch, opener in zip(branches, openers, strict=True):
@@ -140,7 +140,7 @@ class Fused:
 
     def _convolution(self, layers: Sequence[ConvLayer]) -> Operation:
         kernel = self.parameters.merge([layer.conv.weight for layer in layers])
-        node, depthwise = layers[0].node, layers[0].depthwise
+        node, depthwise = cast(Conv, layers[0].node), layers[0].depthwise
         if depthwise is None:
             return partial(self._layout.convolve, kernel=kernel, node=node)
         filters = self.parameters.merge([depthwise.weight])
@@ -170,7 +170,7 @@ class Fused:
             finish = partial(
                 self._layout.normalize, state=state, momentum=self._momentum, epsilon=first.norm.eps
             )
-        return [*operations, finish, *([torch.relu_] if first.node.relu else [])]
+        return [*operations, finish, *([torch.relu_] if first.node.activation == "relu" else [])]
 
 
 class _Join(torch.autograd.Function):
@@ -199,7 +199,7 @@ def _run(operations: Iterable[Operation], x: Tensor) -> Tensor:
 
 
 def _is_standard(layer: ConvLayer) -> bool:
-    return layer.node.norm and layer.node.relu
+    return layer.node.norm and layer.node.activation == "relu"
 
 
 def _opener(branch: list[nn.Module]) -> ConvLayer | None:
@@ -211,4 +211,4 @@ def _opener(branch: list[nn.Module]) -> ConvLayer | None:
             pass
         case _:
             return None
-    return layer if layer.node == Conv(layer.node.channels) else None
+    return layer if layer.node == Conv(layer.conv.out_channels) else None

@@ -22,8 +22,9 @@ from torch.nn import functional
 
 from nas.network.layouts import central_taps, is_smoothing
 from nas.network.plain import ConvLayer, Network, PoolLayer
-from search_spaces.architecture import Architecture, Chain, Concat, Conv, Pool, Residual
-from search_spaces.cost import Shape, input_shape, measure
+from search_spaces.architecture import Architecture
+from search_spaces.cost import input_shape
+from search_spaces.nodes import Chain, Concat, Conv, Pool, Residual, Shape, measure
 
 
 @dataclass(frozen=True)
@@ -84,9 +85,9 @@ def fold(architecture: Architecture, weights: Weights, *, merge: bool = True) ->
             match node:
                 case Conv(separable=True):
                     inputs = shape.channels
-                    window = Conv(inputs, node.kernel, node.stride, node.padded, False, False)
+                    window = Conv(inputs, node.kernel, node.stride, node.padded, False, "linear")
                     layers.append(Filter(window, *weights(f"{here}.depthwise", window, 1), inputs))
-                    mixing = Conv(node.channels, norm=node.norm, relu=node.relu)
+                    mixing = Conv(node.channels, norm=node.norm, activation=node.activation)
                     layers.append(Filter(mixing, *weights(here, mixing, inputs)))
                 case Conv():
                     _append(layers, Filter(node, *weights(here, node, shape.channels)))
@@ -98,7 +99,7 @@ def fold(architecture: Architecture, weights: Weights, *, merge: bool = True) ->
                 case Residual():
                     body = chain(node.body, f"{here}.body", shape)
                     layers.append(Sum(_scaled(body, node.scale, shape.channels)))
-                    layers += [Relu()] * node.relu
+                    layers += [Relu()] * (node.activation == "relu")
             shape = measure((node,), shape).shape
         return layers
 
@@ -134,26 +135,29 @@ def _append(layers: list[Layer], last: Filter) -> None:
     if not (narrows and isinstance(pool, Pool) and is_smoothing(pool)):
         layers.append(last)
         return
-    linear = replace(last, node=replace(node, relu=False))
+    linear = replace(last, node=replace(node, activation="linear"))
     if pool.count_padding:
         # The padding would dilute the bias, so the bias comes later: as part of a filter that
         # takes the average of each channel.
         box = last.weight.new_full((outputs, 1, pool.kernel, pool.kernel), pool.kernel**-2)
-        average = Conv(outputs, (pool.kernel, pool.kernel), relu=node.relu)
+        average = Conv(outputs, (pool.kernel, pool.kernel), activation=node.activation)
         layers[-1:] = [
             replace(linear, bias=torch.zeros_like(last.bias)),
             Filter(average, box, last.bias, groups=outputs),
         ]
     else:
-        layers[-1:] = [linear, pool, *[Relu()] * node.relu]
+        layers[-1:] = [linear, pool, *[Relu()] * (node.activation == "relu")]
 
 
 def _scaled(body: list[Layer], scale: float, channels: int) -> list[Layer]:
     match body:
-        case [*start, Filter() as last] if scale > 0 or not last.node.relu:
+        case [*start, Filter() as last] if scale > 0 or last.node.activation == "linear":
             return [*start, replace(last, weight=last.weight * scale, bias=last.bias * scale)]
     gain = torch.full((channels, 1, 1, 1), scale, dtype=torch.float64)
-    return [*body, Filter(Conv(channels, relu=False), gain, torch.zeros(channels), channels)]
+    return [
+        *body,
+        Filter(Conv(channels, activation="linear"), gain, torch.zeros(channels), channels),
+    ]
 
 
 def _fork(branches: list[list[Layer]], merge: bool) -> Fork:
@@ -249,13 +253,20 @@ class _Convolution(nn.Module):
             x = functional.conv2d(
                 x, self.weight, self.bias, node.stride, node.padding, 1, self.groups
             )
-            return x.relu_() if node.relu else x
+            return x.relu_() if node.activation == "relu" else x
         packed_for, arguments = self._packed
         if packed_for != (kind := (x.shape, x.dtype, self.weight.dtype)):
             geometry = node.padding, (node.stride,) * 2, (1, 1), self.groups
             kernel = self.weight.contiguous()
             kernel = torch.ops.mkldnn._reorder_convolution_weight(kernel, *geometry, x.shape)
-            arguments = kernel, self.bias, *geometry, "relu" if node.relu else "none", [], ""
+            arguments = (
+                kernel,
+                self.bias,
+                *geometry,
+                "relu" if node.activation == "relu" else "none",
+                [],
+                "",
+            )
             self._packed = kind, arguments
         return torch.ops.mkldnn._convolution_pointwise.default(x, *arguments)
 

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from nas.network import narrow_norm
 from nas.network.plain import pool
-from search_spaces.architecture import Conv, Pool
+from search_spaces.nodes import Conv, Pool
 from search_spaces.rewriting import useful_kernel
 
 NormState = tuple[Tensor, Tensor, Tensor, Tensor]

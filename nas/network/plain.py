@@ -1,12 +1,27 @@
 """The tree as an `nn.Module`: one layer for each node, named by its path in the tree."""
 
 from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from search_spaces.architecture import Architecture, Chain, Concat, Conv, Node, Pool, Residual
-from search_spaces.cost import Shape, input_shape, measure
+from search_spaces import Architecture, nodes
+from search_spaces.cost import input_shape
+from search_spaces.nodes import Activation, Chain, Conv, Depthwise, Pool, Residual, Shape, measure
+
+ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu_,
+    "linear": lambda x: x,
+    "silu": functional.silu,
+    "hard_swish": functional.hardswish,
+    "gelu": functional.gelu,
+    "sigmoid": torch.sigmoid,
+    "hard_sigmoid": functional.hardsigmoid,
+}
+"""They may overwrite their argument."""
 
 
 class Network(nn.Module):
@@ -43,16 +58,20 @@ def build(architecture: Architecture) -> Network:
 
 
 class ConvLayer(nn.Module):
-    def __init__(self, node: Conv, inputs: int, epsilon: float) -> None:
+    """A `Conv` or a `Depthwise`, with its normalization and activation."""
+
+    def __init__(self, node: Conv | Depthwise, shape: Shape, epsilon: float) -> None:
         super().__init__()
         self.node = node
-        window = node.kernel, node.stride, node.padding
+        inputs, outputs = shape.channels, node.measure(shape).shape.channels
+        window = node.kernel, node.stride, node.padding, node.dilation
         self.depthwise = None
-        if node.separable:
+        if isinstance(node, Conv) and node.separable:
             self.depthwise = nn.Conv2d(inputs, inputs, *window, groups=inputs, bias=False)
-            window = (1, 1), 1, (0, 0)
-        self.conv = nn.Conv2d(inputs, node.channels, *window, bias=not node.norm)
-        self.norm = nn.BatchNorm2d(node.channels, epsilon) if node.norm else None
+            window = (1, 1), 1, (0, 0), 1
+        groups = inputs if isinstance(node, Depthwise) else 1
+        self.conv = nn.Conv2d(inputs, outputs, *window, groups=groups, bias=not node.norm)
+        self.norm = nn.BatchNorm2d(outputs, epsilon) if node.norm else None
 
     def forward(self, x: Tensor) -> Tensor:
         return self.finish(self.conv(x if self.depthwise is None else self.depthwise(x)))
@@ -61,10 +80,12 @@ class ConvLayer(nn.Module):
         """What follows the convolution."""
         if self.norm is not None:
             x = self.norm(x)
-        return x.relu_() if self.node.relu else x
+        return ACTIVATIONS[self.node.activation](x)
 
 
 class PoolLayer(nn.Module):
+    """A `Pool`."""
+
     def __init__(self, node: Pool) -> None:
         super().__init__()
         self.node = node
@@ -73,32 +94,102 @@ class PoolLayer(nn.Module):
         return pool(x, self.node)
 
 
+class GlobalPoolLayer(nn.Module):
+    """A `GlobalPool`."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.mean((2, 3), keepdim=True)
+
+
+class ChannelNorm(nn.LayerNorm):
+    """A `LayerNorm`."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.movedim(1, -1)).movedim(-1, 1)
+
+
+class GainLayer(nn.Module):
+    """A `Gain`."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(channels))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.weight[:, None, None]
+
+
 class Branches(nn.ModuleList):
+    """A `Concat`."""
+
+    def __init__(self, node: nodes.Concat, shape: Shape, epsilon: float) -> None:
+        super().__init__(_chain(branch, shape, epsilon) for branch in node.branches)
+
     def forward(self, x: Tensor) -> Tensor:
         return torch.cat([branch(x) for branch in self], 1)
 
 
+class Shares(nn.ModuleList):
+    """A `Split`."""
+
+    def __init__(self, node: nodes.Split, shape: Shape, epsilon: float) -> None:
+        given = zip(node.branches, node.inputs(shape), strict=True)
+        super().__init__(_chain(branch, share, epsilon) for branch, share in given)
+        self.widths = node.widths(shape.channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        shares = x.split(self.widths, 1)
+        return torch.cat([branch(share) for branch, share in zip(self, shares, strict=True)], 1)
+
+
 class Shortcut(nn.Module):
-    def __init__(self, body: nn.Sequential, node: Residual) -> None:
+    """A `Residual`."""
+
+    def __init__(self, node: Residual, shape: Shape, epsilon: float) -> None:
         super().__init__()
-        self.body = body
+        self.body = _chain(node.body, shape, epsilon)
         self.node = node
 
     def forward(self, x: Tensor) -> Tensor:
         return add(x, self.body(x), self.node)
 
 
+class Gated(nn.Module):
+    """A `Gate`."""
+
+    def __init__(self, node: nodes.Gate, shape: Shape, epsilon: float) -> None:
+        super().__init__()
+        self.body = _chain(node.body, shape, epsilon)
+
+    def forward(self, x: Tensor) -> Tensor:
+        factors: Tensor = self.body(x)
+        return x * factors
+
+
+MODULES: dict[type[nodes.Node], Callable[[Any, Shape, float], nn.Module]] = {
+    nodes.Conv: ConvLayer,
+    nodes.Depthwise: ConvLayer,
+    nodes.Pool: lambda node, *_: PoolLayer(node),
+    nodes.GlobalPool: lambda *_: GlobalPoolLayer(),
+    nodes.BatchNorm: lambda _, shape, epsilon: nn.BatchNorm2d(shape.channels, epsilon),
+    nodes.LayerNorm: lambda node, shape, _: ChannelNorm(shape.channels, node.epsilon),
+    nodes.Gain: lambda _, shape, __: GainLayer(shape.channels),
+    nodes.Concat: Branches,
+    nodes.Split: Shares,
+    nodes.Residual: Shortcut,
+    nodes.Gate: Gated,
+}
+"""Each kind of node's module, given the node, its input's shape and normalization's epsilon."""
+
+
 def add(x: Tensor, change: Tensor, node: Residual) -> Tensor:
-    x = torch.add(x, change, alpha=node.scale)
-    return x.relu_() if node.relu else x
+    return ACTIVATIONS[node.activation](torch.add(x, change, alpha=node.scale))
 
 
 def pool(x: Tensor, node: Pool) -> Tensor:
     if node.kind == "max":
-        return nn.functional.max_pool2d(
-            x, node.kernel, node.stride, node.padding, ceil_mode=node.ceil
-        )
-    return nn.functional.avg_pool2d(
+        return functional.max_pool2d(x, node.kernel, node.stride, node.padding, ceil_mode=node.ceil)
+    return functional.avg_pool2d(
         x, node.kernel, node.stride, node.padding, count_include_pad=node.count_padding
     )
 
@@ -106,18 +197,6 @@ def pool(x: Tensor, node: Pool) -> Tensor:
 def _chain(chain: Chain, shape: Shape, epsilon: float) -> nn.Sequential:
     layers = nn.Sequential()
     for node in chain:
-        layers.append(_layer(node, shape, epsilon))
-        shape = measure((node,), shape).shape
+        layers.append(MODULES[type(node)](node, shape, epsilon))
+        shape = node.measure(shape).shape
     return layers
-
-
-def _layer(node: Node, shape: Shape, epsilon: float) -> nn.Module:
-    match node:
-        case Conv():
-            return ConvLayer(node, shape.channels, epsilon)
-        case Pool():
-            return PoolLayer(node)
-        case Concat():
-            return Branches(_chain(branch, shape, epsilon) for branch in node.branches)
-        case Residual():
-            return Shortcut(_chain(node.body, shape, epsilon), node)

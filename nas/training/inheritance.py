@@ -14,8 +14,9 @@ from torch import Tensor, nn
 
 from nas.network.layouts import central_taps
 from nas.network.plain import ConvLayer, Network, add, build
-from search_spaces.architecture import Architecture, Chain, Concat, Conv, Node, Pool, Residual
+from search_spaces.architecture import Architecture
 from search_spaces.cuts import places_in_chain, places_in_concat
+from search_spaces.nodes import Chain, Concat, Conv, Node, Pool, Residual
 
 Importance = dict[str, Tensor]
 """A figure for each channel, by the path of its layer."""
@@ -166,6 +167,7 @@ class _Copier:
                 body = self.chain(node.body, original.body, flow, *bodies, ending_on=flow.origin)
                 sums = add(flow.ours, body.ours, node), add(flow.theirs, body.theirs, original)
                 return _Flow(*sums, flow.origin)
+        raise TypeError(f"a {type(node).__name__} cannot inherit")
 
     def _concat(self, node: Concat, original: Concat, flow: _Flow, ours: Any, theirs: Any) -> _Flow:
         places = places_in_concat(node, original)

@@ -23,7 +23,7 @@ def initialized(architecture: Architecture, start: str) -> Network:
         if not isinstance(layer, ConvLayer):
             continue
         # Torch's default shrinks the signal at every layer, and only normalization restores it.
-        unnormalized = layer.norm is None and layer.node.relu
+        unnormalized = layer.norm is None and layer.node.activation == "relu"
         # The first layer has too few inputs to copy; its random filters are the useful ones.
         if start == "linear" and layer.conv.in_channels > architecture.channels:
             _hand_on(layer.conv, 1.0 if unnormalized else _GAIN)

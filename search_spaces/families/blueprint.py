@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from search_spaces.architecture import Concat, Conv, Node, Pool
 from search_spaces.knobs import StageKnobs
+from search_spaces.nodes import Concat, Conv, Node, Pool
 
 DOWN = Pool("max", stride=2, padded=False)
 CEIL = Pool("max", stride=2, padded=False, ceil=True)

@@ -1,6 +1,5 @@
 """Inception-ResNet (Szegedy et al., 2017): v1 as in the FaceNet ports, and v2 as released."""
 
-from search_spaces.architecture import Pool
 from search_spaces.families.blueprint import (
     DOWN,
     Family,
@@ -14,6 +13,7 @@ from search_spaces.families.blueprint import (
     valid,
 )
 from search_spaces.knobs import StageKnobs
+from search_spaces.nodes import Pool
 
 _OPENING = (valid(32, 2), valid(32), conv(64, 3), DOWN, conv(80), valid(192))
 

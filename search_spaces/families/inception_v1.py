@@ -1,6 +1,5 @@
 """GoogLeNet (Szegedy et al., 2015) as torchvision has it: normalized, and 3x3 in place of 5x5."""
 
-from search_spaces.architecture import Pool
 from search_spaces.families.blueprint import (
     CEIL,
     Family,
@@ -12,6 +11,7 @@ from search_spaces.families.blueprint import (
     conv,
 )
 from search_spaces.knobs import StageKnobs
+from search_spaces.nodes import Pool
 
 STEM = Stem((conv(64, 7, stride=2), CEIL, conv(64), conv(192, 3), CEIL))
 

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from search_spaces.architecture import Pool
 from search_spaces.families.blueprint import CEIL, Family, Filter, Module, Modules, Reduction, conv
 from search_spaces.families.inception_v1 import STEM
 from search_spaces.knobs import StageKnobs
+from search_spaces.nodes import Pool
 
 
 def _module(point: int, to_short: int, short: int, to_long: int, long: int, pooled: int) -> Module:

@@ -1,6 +1,5 @@
 """Inception-v3 (Szegedy et al., 2016), as released: its first stage has a 5x5 branch."""
 
-from search_spaces.architecture import Pool
 from search_spaces.families.blueprint import (
     DOWN,
     Bank,
@@ -14,6 +13,7 @@ from search_spaces.families.blueprint import (
     valid,
 )
 from search_spaces.knobs import StageKnobs
+from search_spaces.nodes import Pool
 
 AVERAGE = Pool("average")
 

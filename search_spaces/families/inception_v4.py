@@ -1,6 +1,5 @@
 """Inception-v4 (Szegedy et al., 2017)."""
 
-from search_spaces.architecture import Pool
 from search_spaces.families.blueprint import (
     DOWN,
     Bank,
@@ -15,6 +14,7 @@ from search_spaces.families.blueprint import (
     valid,
 )
 from search_spaces.knobs import StageKnobs
+from search_spaces.nodes import Pool
 
 AVERAGE = Pool("average", count_padding=False)
 
