@@ -5,9 +5,9 @@ what the config of an exported folder names.
 """
 
 import json
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from timm.layers.adaptive_avgmax_pool import SelectAdaptivePool2d
@@ -17,17 +17,21 @@ from torch import Tensor, nn
 
 from nas.data.preprocessing import Preprocessing
 from nas.network.plain import Network
-from search_spaces import Architecture, Concat, Conv, Head, Pool, reference
-from search_spaces.cost import image_shape, input_shape
+from search_spaces import Architecture, Concat, Conv, GlobalPool, Head, Pool, reference
+from search_spaces.cost import Block, image_shape, parts, walk
 from search_spaces.families import FAMILIES
-from search_spaces.nodes import Chain, Node, measure
+from search_spaces.nodes import Chain, Node, Shape
 
 default_cfgs: dict[str, dict[str, Any]] = {}
 """`register_model` looks this up by name."""
 
 
 class TimmNetwork(Network):
-    """The plain module, with the same names for its weights, and timm's choice of heads."""
+    """The plain module, with the same names for its weights, and timm's choice of heads.
+
+    A stage that begins with a `GlobalPool`, and all that follows, counts as part of the head, as
+    the hidden layer of timm's MobileNetV3 does.
+    """
 
     def __init__(
         self,
@@ -38,7 +42,9 @@ class TimmNetwork(Network):
         drop_rate: float = 0.0,
     ) -> None:
         super().__init__(replace(cfg, channels=in_chans))
-        self.num_features = self.head_hidden_size = self.head.in_features
+        self._unpooled = _unpooled_stages(self.architecture)
+        self.num_features = _features(self.architecture).channels
+        self.head_hidden_size = self.head.in_features
         self.feature_info = _feature_info(self.architecture)
         self.head_drop = nn.Dropout(drop_rate)
         self.reset_classifier(num_classes, global_pool)
@@ -49,7 +55,9 @@ class TimmNetwork(Network):
     def reset_classifier(self, num_classes: int, global_pool: str | None = None) -> None:
         like = next(self.parameters())
         pool_type = self.global_pool.pool_type if global_pool is None else global_pool
-        pooling, head = create_classifier(self.num_features, num_classes, pool_type)
+        pooling, head = create_classifier(self.head_hidden_size, num_classes, pool_type)
+        if self._has_hidden_stages and pooling.feat_mult() > 1:
+            raise ValueError(f"global_pool={pool_type!r} is too wide for this head's hidden layer")
         self.global_pool: SelectAdaptivePool2d = pooling
         self.head = head.to(like.device, like.dtype)
         self.num_classes = num_classes
@@ -60,9 +68,25 @@ class TimmNetwork(Network):
         """One group for each stage, for timm's layer-wise learning rates."""
         return {stage.name: rf"^stages\.{stage.name}\." for stage in self.architecture.stages}
 
+    def forward_features(self, images: Tensor) -> Tensor:
+        x = self.resized(images)
+        for stage in islice(self.stages, self._unpooled):
+            x = stage(x)
+        return x
+
     def forward_head(self, features: Tensor, pre_logits: bool = False) -> Tensor:
+        if self._has_hidden_stages:
+            features = self.global_pool.pool(features)  # in place of the tree's own pool
+            hidden = islice(self.stages, self._unpooled, None)
+            _, *layers = (layer for stage in hidden for layer in stage.children())
+            for layer in layers:
+                features = layer(features)
         pooled = self.head_drop(self.global_pool(features))
         return pooled if pre_logits else self.head(pooled)
+
+    @property
+    def _has_hidden_stages(self) -> bool:
+        return self._unpooled < len(self.stages)
 
 
 def config(
@@ -96,6 +120,12 @@ def nas_network(
     if tree is None:
         raise ValueError('nas_network needs tree=; for an export, ask for "local-dir:FOLDER"')
     architecture = Architecture.from_json(json.dumps(tree))
+    is_adapted = pretrained and options.get("in_chans") not in (None, architecture.channels)
+    if is_adapted and not _first_convolutions(_blocks(architecture)):
+        raise ValueError(
+            f"this network's weights need in_chans={architecture.channels}, because it does not "
+            "begin with ordinary convolutions"
+        )
     options["pretrained_cfg"] = options.get("pretrained_cfg") or _describe(architecture)
     return _create(nas_network.__name__, architecture, pretrained, options)
 
@@ -117,8 +147,8 @@ def _describe(architecture: Architecture) -> dict[str, Any]:
     return {
         "input_size": tuple(image_shape(architecture)),
         "num_classes": architecture.head.classes,
-        "pool_size": measure(architecture.blocks, input_shape(architecture)).shape[1:],
-        "first_conv": tuple(_first_convolutions(_blocks(architecture))),
+        "pool_size": _features(architecture)[1:],
+        "first_conv": _first_convolutions(_blocks(architecture)),
         "classifier": "head",
     }
 
@@ -132,30 +162,55 @@ def _with_paths(chain: Chain, path: str) -> Iterator[tuple[str, Node]]:
     return ((f"{path}.{index}", node) for index, node in enumerate(chain))
 
 
-def _first_convolutions(nodes: Iterator[tuple[str, Node]]) -> Iterator[str]:
-    """Those that read the image, whose kernels timm adapts to another number of channels."""
+def _first_convolutions(nodes: Iterator[tuple[str, Node]]) -> tuple[str, ...]:
+    """Those that read the image, whose kernels timm adapts to another number of channels.
+
+    There are none if any other weights depend on that number.
+    """
     path, node = next((pair for pair in nodes if not isinstance(pair[1], Pool)), ("", None))
-    if isinstance(node, Conv):
-        yield f"{path}.conv"
-    elif isinstance(node, Concat):
-        for index, branch in enumerate(node.branches):
-            yield from _first_convolutions(_with_paths(branch, f"{path}.{index}"))
+    if type(node) is Conv and not node.separable:
+        return (f"{path}.conv",)
+    if type(node) is Concat:
+        branches = [
+            _first_convolutions(_with_paths(branch, f"{path}.{index}"))
+            for index, branch in enumerate(node.branches)
+        ]
+        return sum(branches, ()) if all(branches) else ()
+    return ()
+
+
+def _unpooled_stages(architecture: Architecture) -> int:
+    """How many stages come before the head."""
+    for index, stage in enumerate(architecture.stages):
+        if index > 0 and stage.blocks[:1] == (GlobalPool(),):
+            return index
+    return len(architecture.stages)
+
+
+def _features(architecture: Architecture) -> Shape:
+    """What `forward_features` returns."""
+    stages = list(parts(architecture).values())
+    return stages[_unpooled_stages(architecture) - 1][-1].output
 
 
 def _feature_info(architecture: Architecture) -> list[dict[str, Any]]:
     """The last block at each stride."""
-    last, shape, reduction = {}, input_shape(architecture), 1
-    for path, block in _blocks(architecture):
-        shape = measure((block,), shape).shape
-        reduction *= _stride(block)
-        last[reduction] = {"module": path, "num_chs": shape.channels, "reduction": reduction}
+    last, reduction = {}, 1
+    for (path, _), block in zip(_blocks(architecture), walk(architecture), strict=True):
+        stride = _stride(block)
+        if stride is None:
+            break
+        reduction *= stride
+        last[reduction] = {"module": path, "num_chs": block.output.channels, "reduction": reduction}
     return list(last.values())
 
 
-def _stride(node: Node) -> int:
-    if isinstance(node, Concat):
-        return math.prod(map(_stride, node.branches[0]))
-    return node.stride if isinstance(node, Conv | Pool) else 1
+def _stride(block: Block) -> int | None:
+    """Of any kind of node, from how its output grows with its input. None if it does not grow."""
+    more = 720  # rows, a multiple of every usual stride
+    taller = block.input._replace(height=block.input.height + more)
+    growth = block.node.measure(taller).shape.height - block.output.height
+    return max(1, round(more / growth)) if growth else None
 
 
 def _hand_designed(family: str) -> Callable[..., nn.Module]:

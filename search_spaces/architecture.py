@@ -67,7 +67,7 @@ class Architecture:
             raise ValueError("this JSON is not an architecture")
         if (found := document.pop("format", None)) != FORMAT:
             raise ValueError(f"the architecture has format {found}; this release reads {FORMAT}")
-        architecture: Architecture = _decode(document)
+        architecture: Architecture = _decode(document, _types())
         return architecture
 
 
@@ -81,11 +81,13 @@ class Borrowed(Architecture):
     params: int
 
 
-_TYPES = {
-    kind.__name__: kind
-    for kind in (*vars(nodes).values(), Stage, Head, Architecture, Borrowed)
-    if isinstance(kind, type) and is_dataclass(kind)
-}
+def _types() -> dict[str, Any]:
+    kinds = (*nodes.KINDS.values(), Stage, Head, Architecture, Borrowed)
+    return {kind.__name__: kind for kind in kinds if is_dataclass(kind)}
+
+
+_BUILT_IN = _types().keys()
+"""The rules below are for these. A user's kind of node may mean other things by its fields."""
 
 
 def _is_count(value: Any) -> bool:
@@ -118,27 +120,32 @@ def _encode(value: Any) -> Any:
         for field in fields(value)
         if getattr(value, field.name) != field.default
     }
-    if members.get("activation") == "linear":  # format 1 spells it this way
+    kind = type(value).__name__
+    if kind in _BUILT_IN and members.get("activation") == "linear":  # format 1 spells it this way
         del members["activation"]
         members["relu"] = False
-    return {"type": type(value).__name__} | members
+    return {"type": kind} | members
 
 
-def _decode(value: Any) -> Any:
+def _decode(value: Any, types: dict[str, Any]) -> Any:
     if isinstance(value, list):
-        return tuple(_decode(item) for item in value)
+        return tuple(_decode(item, types) for item in value)
     if not isinstance(value, dict):
         return value
     kind = value.get("type")
-    if kind not in _TYPES:
-        raise ValueError(f"unknown node type {kind!r}; the types are {', '.join(_TYPES)}")
-    members = {name: _decode(item) for name, item in value.items() if name != "type"}
-    if not members.pop("relu", True):
-        members["activation"] = "linear"
-    for name, member in members.items():
-        if name in _RULES and not _RULES[name](member):
-            raise ValueError(f"bad {kind} node: {name} is {value[name]!r}")
+    if kind not in types:
+        raise ValueError(
+            f"unknown node type {kind!r}; if it is a layer of your own, first import the module "
+            f"that defines it. The types are {', '.join(types)}"
+        )
+    members = {name: _decode(item, types) for name, item in value.items() if name != "type"}
+    if kind in _BUILT_IN:
+        if not members.pop("relu", True):
+            members["activation"] = "linear"
+        for name, member in members.items():
+            if name in _RULES and not _RULES[name](member):
+                raise ValueError(f"bad {kind} node: {name} is {value[name]!r}")
     try:
-        return _TYPES[kind](**members)
+        return types[kind](**members)
     except TypeError as error:
         raise ValueError(f"bad {kind} node: {error}") from None

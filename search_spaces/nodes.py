@@ -30,10 +30,20 @@ class Measure(NamedTuple):
     params: int
 
 
+KINDS: dict[str, type[Node]] = {}
+"""Every subclass of `Node`, wherever it was defined, by the name that it has in JSON."""
+
+
 class Node(ABC):
     """A step of a network. Every kind is a frozen dataclass."""
 
     __slots__ = ()
+
+    def __init_subclass__(cls) -> None:
+        home = KINDS.get(cls.__name__, cls).__module__
+        if home not in (cls.__module__, "__main__"):
+            raise TypeError(f"{home} already has a kind of node named {cls.__name__}")
+        KINDS[cls.__name__] = cls
 
     @abstractmethod
     def measure(self, shape: Shape) -> Measure:

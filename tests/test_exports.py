@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -15,20 +16,37 @@ import safetensors.torch
 import timm
 import torch
 from PIL import Image
-from test_exports_trees import assert_near, images_for, lively
 from timm.data import create_transform, resolve_data_config
 from timm.optim import param_groups_layer_decay
+from trees import assert_near, images_for, lively, random_tree
 
 import nas.timm
+from nas.data.preprocessing import Preprocessing
 from nas.errors import UserError
 from nas.exports import folder as exports
-from nas.exports import onnx_graph
+from nas.exports import latency, onnx_graph
 from nas.exports.card import model_card
 from nas.exports.folder import add_formats, load, write_plain
 from nas.exports.verification import MismatchError, Reference
 from nas.network.inference import for_inference
-from search_spaces import Architecture, Concat, Conv, Head, Pool, Residual, Stage, cost, reference
+from nas.network.plain import MODULES
+from search_spaces import (
+    Architecture,
+    Concat,
+    Conv,
+    Depthwise,
+    GlobalPool,
+    Head,
+    Pool,
+    Residual,
+    Split,
+    Stage,
+    cost,
+    reference,
+    squeeze_and_excite,
+)
 from search_spaces.families import FAMILIES
+from search_spaces.nodes import KINDS, Measure, Node, Shape
 
 CLASSES = ["café 猫", "a\n```\n# b", '"""); exit(3) #', "<script>|{size}", "bad \udcff byte"]
 PLAIN = {"architecture.json", "model.safetensors", "metadata.json"}
@@ -227,6 +245,113 @@ def test_hand_designed_networks_are_registered(family):
     assert model.architecture == reference(family, channels=1, classes=10)
     assert extractor.feature_info.reduction() == [2, 4, 8, 16, 32]
     assert extractor.feature_info.channels() == [feature.shape[1] for feature in features]
+
+
+def test_timm_takes_a_pooled_last_stage_for_part_of_the_head():
+    trunk = Conv(8, (3, 3), 2), Depthwise(stride=2), squeeze_and_excite(8, 4)
+    hidden = GlobalPool(), Conv(12, norm=False, activation="hard_swish")
+    ours = lively(Architecture(16, 3, (Stage("trunk", trunk), Stage("hidden", hidden)), Head(5)))
+    images = images_for(ours, 2)
+    features = ours.stages.trunk(images)
+
+    def create(**options):
+        document = json.loads(ours.architecture.to_json())
+        model = timm.create_model("nas_network", tree=document, **options).eval()
+        model.load_state_dict(ours.state_dict(), strict=False)
+        return model
+
+    model = create()
+    assert (model.num_features, model.head_hidden_size) == (8, 12)
+    assert model.pretrained_cfg["pool_size"] == (4, 4)
+    for form in (model, for_inference(model)):
+        assert_near(form.forward_features(images), features)
+        assert_near(form(images), ours(images))
+    assert_near(model.forward_head(features, pre_logits=True), ours.stages(images).flatten(1))
+    largest = ours.stages.hidden(features.amax((2, 3), keepdim=True))
+    assert_near(create(global_pool="max")(images), ours.forward_head(largest))
+    assert create(num_classes=0, global_pool="")(images).shape == (2, 12, 4, 4)
+    extractor = create(features_only=True)
+    assert [feature.shape[1:] for feature in extractor(images)] == [(8, 8, 8), (8, 4, 4)]
+    with pytest.raises(ValueError, match="too wide"):
+        create(global_pool="catavgmax")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_timm_runs_and_describes_random_trees(seed, tmp_path):
+    model = lively(random_tree(seed))
+    channels, images = model.architecture.channels, images_for(model, 2)
+    config = nas.timm.config(model.architecture, list("abcd"), Preprocessing(8, [0], [1]))
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    safetensors.torch.save_file(model.state_dict(), tmp_path / "model.safetensors")
+    assert_near(from_timm(tmp_path)(images), model(images))
+    extractor = from_timm(tmp_path, features_only=True)
+    assert extractor.feature_info.channels() == [found.shape[1] for found in extractor(images)]
+    if config["pretrained_cfg"]["first_conv"]:
+        grey = images[:, :1]
+        adapted = from_timm(tmp_path, in_chans=4 - channels)(grey.repeat(1, 4 - channels, 1, 1))
+        assert_near(adapted, model(grey.repeat(1, channels, 1, 1)))
+    else:
+        with pytest.raises(ValueError, match=f"need in_chans={channels}"):
+            from_timm(tmp_path, in_chans=4 - channels)
+
+
+@dataclass(frozen=True, slots=True)
+class Unshuffle(Node):
+    """A kind of layer that the package has never heard of: cells become channels."""
+
+    factor: int
+    kind: str = "plain"
+
+    def measure(self, shape):
+        channels = shape.channels * self.factor**2
+        grid = shape.height // self.factor, shape.width // self.factor
+        return Measure(Shape(channels, *grid), 0, channels)
+
+
+class UnshuffleLayer(torch.nn.Module):
+    def __init__(self, node, shape, epsilon):
+        super().__init__()
+        self.factor = node.factor
+        self.slopes = torch.nn.PReLU(node.measure(shape).shape.channels)
+
+    def forward(self, x):
+        batch, channels, height, width = x.shape
+        factor = self.factor
+        cells = x.view(batch, channels, height // factor, factor, width // factor, factor)
+        stacked = cells.permute(0, 1, 3, 5, 2, 4).flatten(1, 3)
+        return self.slopes(stacked)
+
+
+def test_a_new_kind_of_layer_is_exported_in_every_format(tmp_path, monkeypatch):
+    monkeypatch.setitem(MODULES, Unshuffle, UnshuffleLayer)
+    own = Unshuffle(2, kind="not a pool's")
+    blocks = Conv(4, (3, 3)), own, Split(((own,), (Depthwise(stride=2),)), (1, 3)), Conv(8)
+    architecture = Architecture(12, 3, (Stage("all", blocks),), Head(len(CLASSES)))
+    assert Architecture.from_json(architecture.to_json()) == architecture
+    model = lively(architecture)
+    assert cost(architecture).params == sum(p.numel() for p in model.parameters())
+    write(tmp_path, model)
+    add_formats(tmp_path)
+    assert names(tmp_path) == ALL
+
+    images, run = images_for(model, 5), onnx_graph.runner((tmp_path / "model.onnx").read_bytes())
+    program = torch.export.load(tmp_path / "model.pt2").module()
+    for form in (load(tmp_path), for_inference(model), from_timm(tmp_path), program):
+        assert_near(form(images), model(images))
+    assert_near(torch.from_numpy(run(images.numpy())), model(images))
+    assert from_timm(tmp_path, features_only=True).feature_info.reduction() == [1, 2, 4]
+    assert latency.estimate(architecture) > 0
+
+    monkeypatch.delitem(KINDS, "Unshuffle")
+    with pytest.raises(UserError, match="first import the module that defines it"):
+        load(tmp_path)
+
+
+def test_a_new_kind_of_layer_cannot_take_the_name_of_another():
+    with pytest.raises(TypeError, match="already has a kind of node named Conv"):
+
+        class Conv(Unshuffle):
+            pass
 
 
 def test_timm_builds_any_tree():

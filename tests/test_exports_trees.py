@@ -1,13 +1,12 @@
 """The inference form and the ONNX graph against the plain module, on random trees."""
 
 import copy
-import random
 from collections import Counter
 
 import onnx
 import pytest
 import torch
-from helpers import randomize_norms
+from trees import assert_near, images_for, lively, random_tree
 
 import nas
 from nas.exports import latency
@@ -15,95 +14,8 @@ from nas.exports.onnx_graph import runner, to_onnx
 from nas.exports.program import from_program, to_program
 from nas.network import inference
 from nas.network.inference import for_inference
-from search_spaces import Architecture, Concat, Conv, Head, Pool, Residual, Stage, reference
-from search_spaces.cost import input_shape
+from search_spaces import reference
 from search_spaces.families import FAMILIES
-from search_spaces.nodes import Shape, measure
-
-
-def random_node(draw, shape, depth, keep):
-    """With `keep`, a node that leaves the grid as it is."""
-
-    def often():
-        return draw.random() < 0.7
-
-    def activation(chance=0.7):
-        return "relu" if draw.random() < chance else "linear"
-
-    kind = draw.choice(["conv", "conv", "pool", "pooled"] + ["concat", "residual"] * (depth > 0))
-    width = draw.choice([3, 8, 16, 32])
-    shrink = not keep and min(shape[1:]) > 3 and often()
-    if kind == "conv" and shrink:
-        padded = draw.random() < 0.5
-        kernel = tuple(draw.choice([1, 3] if padded else [1, 2, 3]) for _ in range(2))
-        return [
-            Conv(width, kernel, draw.choice([1, 2]), padded, often(), activation(), not often())
-        ]
-    if kind == "conv":
-        kernel = draw.choice([(1, 1), (1, 1), (3, 3), (1, 7), (3, 1), (5, 5)])
-        return [Conv(width, kernel, norm=often(), activation=activation(), separable=not often())]
-    if kind == "pool" and shrink:
-        how, padded = draw.choice(["max", "average"]), draw.random() < 0.4
-        ceil = how == "max" and not padded and often()
-        return [Pool(how, draw.choice([2, 3]), draw.choice([1, 2]), padded, often(), ceil)]
-    if kind in ("pool", "pooled"):
-        how = draw.choice(["max", "average", "average"])
-        pool = Pool(how, draw.choice([3, 5]), count_padding=draw.random() < 0.5)
-        return [pool] + [Conv(width, norm=often(), activation=activation())] * (kind == "pooled")
-    if kind == "concat":
-        down = [(Conv(width, (3, 3), 2),), (Conv(8, (3, 3), 2),), (Pool("max", stride=2),)]
-        branches = [
-            (draw.choice(down) if shrink else ()) for _ in range(draw.choice([1, 2, 3, 4, 4]))
-        ]
-        return [
-            Concat(
-                tuple(
-                    start + random_chain(draw, measure(start, shape).shape, depth - 1)
-                    for start in branches
-                )
-            )
-        ]
-    body = random_chain(draw, shape, depth - 1)
-    if measure(body, shape).shape != shape:
-        body += (Conv(shape.channels, norm=not often(), activation=activation(0.3)),)
-    return [Residual(body, draw.choice([0.17, 1.0, -0.5]), activation())]
-
-
-def random_chain(draw, shape, depth, keep=True):
-    chain = ()
-    for _ in range(draw.randint(1, 2) if keep else 3):
-        chain += tuple(random_node(draw, measure(chain, shape).shape, depth, keep))
-    return chain
-
-
-def random_tree(seed):
-    draw = random.Random(seed)
-    size, channels = draw.choice([5, 12, 17]), draw.choice([1, 3])
-    shape = Shape(channels, size, size)
-    first = random_chain(draw, shape, 2, keep=False)
-    second = random_chain(draw, measure(first, shape).shape, 2, keep=False)
-    stages = Stage("first", first), Stage("second", second)
-    return Architecture(size, channels, stages, Head(4), draw.choice([1e-3, 1e-5]))
-
-
-def lively(architecture):
-    """A network whose every layer shows in the logits; torch's own weights fade with depth."""
-    torch.manual_seed(0)
-    model = nas.build(architecture).eval()
-    randomize_norms(model)
-    for module in model.modules():
-        if isinstance(module, torch.nn.Conv2d):
-            torch.nn.init.kaiming_normal_(module.weight)
-    return model.requires_grad_(False)
-
-
-def assert_near(found, expected, tolerance=1e-4):
-    assert found.shape == expected.shape
-    assert (found - expected).abs().max() <= tolerance * expected.abs().max()
-
-
-def images_for(model, count):
-    return torch.randn(count, *input_shape(model.architecture))
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -1,6 +1,5 @@
 """Milliseconds that the exported graph takes for one image, in ONNX Runtime on one CPU thread."""
 
-import math
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -8,12 +7,11 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from nas.exports.onnx_graph import runner, tree_to_onnx
-from search_spaces import Architecture, Conv
-from search_spaces.cost import image_shape, input_shape
-from search_spaces.nodes import measure as measure_chain
+from nas.exports.onnx_graph import runner, to_onnx
+from nas.network.plain import Network, build
+from search_spaces import Architecture
+from search_spaces.cost import image_shape
 
 # A thread's CPU time leaves out its waits for a core. On Windows it ticks too rarely.
 _clock = time.perf_counter if sys.platform == "win32" else time.thread_time
@@ -51,23 +49,22 @@ def _round(call: Callable[[], object]) -> list[float]:
 
 
 def _prepare(architecture: Architecture) -> Callable[[], object]:
-    generator = np.random.default_rng(0)
-
-    def layer(outputs: int, *inputs: int) -> tuple[Tensor, Tensor]:
-        # Activations stay near 1, and so clear of the denormal numbers that slow a CPU down.
-        weight = generator.random((outputs, *inputs), np.float32)
-        weight -= 0.5
-        weight *= 3 / math.sqrt(math.prod(inputs))
-        return torch.from_numpy(weight), torch.from_numpy(generator.random(outputs, np.float32))
-
-    def weights(path: str, node: Conv, inputs: int) -> tuple[Tensor, Tensor]:
-        return layer(node.channels, inputs, *node.kernel)
-
-    shape = input_shape(architecture)
-    head = layer(
-        architecture.head.classes, measure_chain(architecture.blocks, shape).shape.channels
-    )
-    image = generator.standard_normal((1, *image_shape(architecture)), np.float32)
-    call = partial(runner(tree_to_onnx(architecture, weights, head), threads=1), image)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        content = to_onnx(_with_usual_activations(build(architecture)))
+        image = torch.randn(1, *image_shape(architecture))
+    call = partial(runner(content, threads=1), image.numpy())
     call()  # the runtime plans its memory in the first call
     return call
+
+
+@torch.no_grad()
+def _with_usual_activations(network: Network) -> Network:
+    """A new network's activations fade with depth, into the denormal numbers that slow a CPU down.
+
+    Biases keep them near 1. They also keep the runtime from dropping or sharing those of zero.
+    """
+    for name, parameter in network.named_parameters():
+        if name.endswith("bias"):
+            parameter.uniform_()
+    return network

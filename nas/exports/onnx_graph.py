@@ -1,6 +1,13 @@
-"""The folded network as an ONNX graph, written straight from the tree, and its runtime."""
+"""The folded network as an ONNX graph, and its runtime.
 
+Known layers are written directly, which takes milliseconds. Any other is traced from its module.
+"""
+
+import copy
+import io
+import math
 import os
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,13 +16,13 @@ import onnx
 import torch
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
-from torch import Tensor
+from torch import Tensor, nn
 
-from nas.network.inference import Filter, Fork, Layer, Relu, Sum, Weights, fold, trained_weights
+from nas.errors import UserError
+from nas.network.folding import Activate, Filter, Join, Layer, Plain, Product, Sum, fold
 from nas.network.plain import Network
-from search_spaces import Architecture, Pool
 from search_spaces.cost import image_shape
-from search_spaces.rewriting import trim
+from search_spaces.nodes import Activation, GlobalPool, Pool, Shape
 
 INPUT, OUTPUT = "images", "logits"
 _OPSET, _IR_VERSION = 17, 8  # old enough for most runtimes
@@ -23,14 +30,7 @@ _OPSET, _IR_VERSION = 17, 8  # old enough for most runtimes
 
 def to_onnx(network: Network) -> bytes:
     """A whole ONNX file, in fp32 and for any batch size."""
-    head = network.head.weight, network.head.bias
-    return tree_to_onnx(network.architecture, trained_weights(network), head)
-
-
-def tree_to_onnx(
-    architecture: Architecture, weights: Weights, head: tuple[Tensor, Tensor]
-) -> bytes:
-    """The same without a module. `head` is a weight and a bias."""
+    architecture = network.architecture
     model = helper.make_model(
         helper.make_graph(
             [],
@@ -49,10 +49,10 @@ def tree_to_onnx(
         batch_and_colours = graph.add("Shape", x, end=2)
         sizes = graph.add("Concat", batch_and_colours, sides, axis=0)
         x = graph.add("Resize", x, "", "", sizes, mode="linear")
-    # Siblings stay apart: splitting their output would take it out of the runtime's own layout.
-    x = graph.chain(fold(trim(architecture), weights, merge=False), x)
+    for layers in fold(network, fixed_size=True).values():
+        x = graph.chain(layers, x)
     x = graph.add("Flatten", graph.add("GlobalAveragePool", x))
-    graph.add("Gemm", x, *head, transB=1)
+    graph.add("Gemm", x, network.head.weight, network.head.bias, transB=1)
     model.graph.node[-1].output[0] = OUTPUT
     return model.SerializeToString()
 
@@ -84,11 +84,8 @@ class _Writer:
     def __init__(self, graph: onnx.GraphProto) -> None:
         self._graph = graph
 
-    def add(self, operator: str, *inputs: str | Tensor, **attributes: Any) -> str:
-        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
-        output = f"{operator}_{len(self._graph.node)}"
-        self._graph.node.append(helper.make_node(operator, names, [output], output, **attributes))
-        return output
+    def add(self, operator: str, *inputs: str | Tensor | float, **attributes: Any) -> str:
+        return self._add(operator, inputs, 1, attributes)[0]
 
     def chain(self, layers: Iterable[Layer], x: str) -> str:
         for layer in layers:
@@ -97,28 +94,105 @@ class _Writer:
 
     def _layer(self, layer: Layer, x: str) -> str:
         match layer:
-            case Filter(node, weight, bias, groups):
+            case Filter(node, weight, bias):
                 window = _window(node.kernel, node.stride, node.padding)
-                x = self.add("Conv", x, weight, bias, group=groups, **window)
-                return self.add("Relu", x) if node.activation == "relu" else x
+                window["dilations"] = node.dilation, node.dilation
+                x = self.add("Conv", x, weight, bias, group=layer.groups, **window)
+                return self._activate(node.activation, x)
+            case Activate(activation):
+                return self._activate(activation, x)
             case Pool(kind, kernel, stride):
                 window = _window((kernel, kernel), stride, (layer.padding, layer.padding))
                 if kind == "max":
                     return self.add("MaxPool", x, ceil_mode=layer.ceil, **window)
                 return self.add("AveragePool", x, count_include_pad=layer.count_padding, **window)
-            case Fork(branches):
-                return self.add("Concat", *(self.chain(branch, x) for branch in branches), axis=1)
+            case GlobalPool():
+                return self.add("GlobalAveragePool", x)
+            case Join(branches, widths):
+                # Siblings stay apart: splitting the output of a merged convolution would take it
+                # out of the runtime's own layout.
+                inputs = [x] * len(branches)
+                if widths:
+                    inputs = self._add("Split", (x, torch.tensor(widths)), len(widths), {"axis": 1})
+                return self.add("Concat", *map(self.chain, branches, inputs), axis=1)
             case Sum(body):
                 return self.add("Add", self.chain(body, x), x)
-            case Relu():
-                return self.add("Relu", x)
+            case Product(body):
+                return self.add("Mul", x, self.chain(body, x))
+            case Plain(module, shape):
+                return self._inline(_traced(module, shape), x)
 
-    def _constant(self, value: Tensor) -> str:
+    def _activate(self, activation: Activation, x: str) -> str:
+        match activation:
+            case "linear":
+                return x
+            case "relu":
+                return self.add("Relu", x)
+            case "sigmoid":
+                return self.add("Sigmoid", x)
+            case "hard_sigmoid":
+                return self.add("HardSigmoid", x, alpha=1 / 6)
+            case "silu":
+                return self.add("Mul", x, self.add("Sigmoid", x))
+            case "hard_swish":
+                return self.add("HardSwish", x)
+            case "gelu":  # in the form that runtimes recognize, since opset 17 has no operator
+                rise = self.add("Add", self.add("Erf", self.add("Div", x, math.sqrt(2))), 1.0)
+                return self.add("Mul", self.add("Mul", x, rise), 0.5)
+
+    def _inline(self, other: onnx.GraphProto, x: str) -> str:
+        """Append a graph of one input and one output."""
+        other = onnx.compose.add_prefix_graph(other, f"traced_{len(self._graph.node)}/")
+        self._graph.node.append(helper.make_node("Identity", [x], [other.input[0].name]))
+        self._graph.node.extend(other.node)
+        self._graph.initializer.extend(other.initializer)
+        return other.output[0].name
+
+    def _add(
+        self,
+        operator: str,
+        inputs: Iterable[str | Tensor | float],
+        outputs: int,
+        attributes: dict[str, Any],
+    ) -> list[str]:
+        given = [value if isinstance(value, str) else self._constant(value) for value in inputs]
+        name = f"{operator}_{len(self._graph.node)}"
+        made = [f"{name}_{index}" if index else name for index in range(outputs)]
+        self._graph.node.append(helper.make_node(operator, given, made, name, **attributes))
+        return made
+
+    def _constant(self, value: Tensor | float) -> str:
         name = f"weight_{len(self._graph.initializer)}"
-        array = value.detach().to("cpu", torch.float32).numpy()
+        tensor = torch.as_tensor(value).detach().cpu()
+        array = (tensor.float() if tensor.is_floating_point() else tensor).numpy()
         self._graph.initializer.append(numpy_helper.from_array(array, name))
         return name
 
 
 def _window(kernel: tuple[int, int], stride: int, padding: tuple[int, int]) -> dict[str, Any]:
     return {"kernel_shape": kernel, "strides": (stride, stride), "pads": padding * 2}
+
+
+def _traced(module: nn.Module, shape: Shape) -> onnx.GraphProto:
+    """What the module does in eval mode to a batch of any size."""
+    file = io.BytesIO()
+    try:
+        with warnings.catch_warnings(action="ignore"):  # every export is checked by its outputs
+            # torch's newer exporter takes seconds for a layer, and does not write opset 17.
+            torch.onnx.export(
+                copy.deepcopy(module).to("cpu", torch.float32).eval(),
+                (torch.zeros(2, *shape),),
+                file,  # type: ignore[arg-type]
+                input_names=["input"],
+                dynamic_axes={"input": {0: "batch"}},
+                opset_version=_OPSET,
+                dynamo=False,
+            )
+    except RuntimeError as error:
+        reason = str(error).partition("\n")[0]
+        raise UserError(f"{type(module).__name__} cannot be written as ONNX: {reason}") from error
+    graph = onnx.load_from_string(file.getvalue()).graph
+    for node in graph.node:
+        for order in (a.ints for a in node.attribute if a.name == "perm"):
+            order[:] = [axis % len(order) for axis in order]  # torch leaves `movedim`'s -1 there
+    return graph
