@@ -9,6 +9,7 @@ import math
 import os
 import warnings
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,12 @@ from nas.errors import UserError
 from nas.network.folding import Activate, Filter, Join, Layer, Plain, Product, Sum, fold
 from nas.network.plain import Network
 from search_spaces.cost import image_shape
-from search_spaces.nodes import Activation, GlobalPool, Pool, Shape
+from search_spaces.nodes import Activation, Conv, GlobalPool, Pool, Shape
 
 INPUT, OUTPUT = "images", "logits"
 _OPSET, _IR_VERSION = 17, 8  # old enough for most runtimes
+# At other widths ONNX Runtime's depthwise layers are ten times slower, so those get spare channels.
+_DEPTHWISE_MULTIPLE = 4
 
 
 def to_onnx(network: Network) -> bytes:
@@ -88,17 +91,14 @@ class _Writer:
         return self._add(operator, inputs, 1, attributes)[0]
 
     def chain(self, layers: Iterable[Layer], x: str) -> str:
-        for layer in layers:
+        for layer in _without_splits(layers):
             x = self._layer(layer, x)
         return x
 
     def _layer(self, layer: Layer, x: str) -> str:
         match layer:
-            case Filter(node, weight, bias):
-                window = _window(node.kernel, node.stride, node.padding)
-                window["dilations"] = node.dilation, node.dilation
-                x = self.add("Conv", x, weight, bias, group=layer.groups, **window)
-                return self._activate(node.activation, x)
+            case Filter(node):
+                return self._activate(node.activation, self._convolve(layer, x))
             case Activate(activation):
                 return self._activate(activation, x)
             case Pool(kind, kernel, stride):
@@ -121,6 +121,19 @@ class _Writer:
                 return self.add("Mul", x, self.chain(body, x))
             case Plain(module, shape):
                 return self._inline(_traced(module, shape), x)
+
+    def _convolve(self, layer: Filter, x: str) -> str:
+        node, weight, bias = layer.node, layer.weight, layer.bias
+        window = _window(node.kernel, node.stride, node.padding)
+        window["dilations"] = node.dilation, node.dilation
+        spare = -layer.groups % _DEPTHWISE_MULTIPLE
+        if layer.groups == 1 or spare == 0:
+            return self.add("Conv", x, weight, bias, group=layer.groups, **window)
+        x = self.add("Pad", x, torch.tensor([0, 0, 0, 0, 0, spare, 0, 0]))
+        weight, bias = (torch.cat([t, t.new_zeros(spare, *t.shape[1:])]) for t in (weight, bias))
+        x = self.add("Conv", x, weight, bias, group=len(weight), **window)
+        start, end, axis = torch.tensor([[0], [layer.groups], [1]])
+        return self.add("Slice", x, start, end, axis)
 
     def _activate(self, activation: Activation, x: str) -> str:
         match activation:
@@ -167,6 +180,24 @@ class _Writer:
         array = (tensor.float() if tensor.is_floating_point() else tensor).numpy()
         self._graph.initializer.append(numpy_helper.from_array(array, name))
         return name
+
+
+def _without_splits(layers: Iterable[Layer]) -> list[Layer]:
+    """Where a convolution's output is shared out, each branch convolves for its own share.
+
+    ONNX Runtime keeps channels in blocks, and has to undo that to split them.
+    """
+    kept: list[Layer] = []
+    for layer in layers:
+        match kept[-1:], layer:
+            case [Filter(Conv() as node, weight, bias)], Join(branches, [*widths]):
+                shares = zip(weight.split(widths), bias.split(widths), branches, strict=True)
+                kept[-1] = Join(
+                    [[Filter(replace(node, channels=len(b)), w, b), *rest] for w, b, rest in shares]
+                )
+            case _:
+                kept.append(layer)
+    return kept
 
 
 def _window(kernel: tuple[int, int], stride: int, padding: tuple[int, int]) -> dict[str, Any]:
