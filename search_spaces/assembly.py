@@ -1,7 +1,6 @@
 """Knobs and a width, put together into a tree."""
 
-import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, cast
@@ -9,48 +8,35 @@ from typing import Any, cast
 from search_spaces.architecture import Architecture, Borrowed, Head, Stage
 from search_spaces.budget import Budget, fill_budget, fit_width
 from search_spaces.cuts import clipped
-from search_spaces.families import FAMILIES, family_named
-from search_spaces.families.blueprint import DOWN, Family, Modules, Reduction, Stem, conv
-from search_spaces.knobs import (
-    STEM_STRIDES,
-    Knobs,
-    ReductionKnobs,
-    Section,
-    StageKnobs,
-    StemKnobs,
-    Task,
-)
-from search_spaces.modules import stage_blocks
-from search_spaces.nodes import Chain, Concat, Node, Pool, Shape, measure
-from search_spaces.rewriting import padded, separated, trim, unstrided, widened, without_norm
-
-SMALLEST_UNPADDED = 75
-SMALLEST_FIRST_GRID = 7
-_CONV_POOL_CHANNELS = 160
+from search_spaces.families import family_named
+from search_spaces.families.blueprint import Family, Place
+from search_spaces.knobs import Knobs, Section, StemKnobs, Task, knob_names
+from search_spaces.nodes import Shape, measure
+from search_spaces.rewriting import trim, without_norm
 
 
 def knobs_of(family: Family, size: int, changes: Mapping[str, Any] | None = None) -> Knobs:
     """The hand-designed network, with as much stem stride as images of this size allow.
 
     `changes` has names such as `stage_a.depth`. A part whose `module` is changed starts from
-    that family's published knobs.
+    that family's published knobs. Changes to a knob or a part that the network lacks do nothing.
     """
     by_part: dict[str, dict[str, Any]] = {name: {"module": family.name} for name in family.parts}
     for name, value in (changes or {}).items():
         part, _, knob = name.partition(".")
         by_part[part][knob] = value
-    allowed = [s for s in STEM_STRIDES if math.ceil(size / s) >= SMALLEST_FIRST_GRID]
-    knobs: Knobs = {}
-    for name, changed in by_part.items():
-        published: Section
-        match FAMILIES[changed["module"]].parts[name]:
-            case Stem():
-                published = StemKnobs(stride=max(allowed, default=1))
-            case Modules() as modules:
-                published = modules.published
-            case Reduction():
-                published = ReductionKnobs()
-        knobs[name] = replace(published, **changed)
+
+    def section(part: str, changed: dict[str, Any]) -> Section:
+        published = family_named(changed["module"]).parts[part].knobs(size)
+        known = knob_names(type(published))
+        return replace(published, **{name: v for name, v in changed.items() if name in known})
+
+    first = section(*next(iter(by_part.items())))
+    knobs = {part: section(part, by_part[part]) for part in family.parts_in_use(first, size)}
+    # A last stage that comes from another family brings its top along.
+    *_, last = knobs.values()
+    if "top" not in knobs and "top" in family_named(last.module).parts:
+        knobs["top"] = section("top", {"module": last.module})
     return knobs
 
 
@@ -81,29 +67,17 @@ def _parent(name: str, task: Task, resolution: float) -> Architecture:
 
 
 def _assemble(knobs: Knobs, task: Task, width: float) -> Architecture:
-    side = max(1, round(task.size * cast(StemKnobs, knobs["stem"]).resolution))
-    small = side < SMALLEST_UNPADDED
+    stem = cast(StemKnobs, knobs["stem"])
+    side = max(1, round(task.size * stem.resolution))
     shape = Shape(task.channels, side, side)
     stages: list[Stage] = []
     for name, section in knobs.items():
-        match FAMILIES[section.module].parts[name], section:
-            case Stem(layers, epsilon), StemKnobs(stride, stem_width, form=form):
-                stem = _conv_pool(stride) if form == "conv_pool" else _restride(layers, stride)
-                blocks = widened(stem, width * stem_width)
-                blocks = padded(blocks) if small else blocks
-            case Modules() as modules, StageKnobs() as stage_knobs:
-                blocks = stage_blocks(modules, stage_knobs, width, shape.channels)
-            case Reduction() as reduction, ReductionKnobs() as reduction_knobs:
-                blocks = _reduction(reduction, reduction_knobs, width, shape.channels)
-                # On an odd grid, a ceil pool ends one cell short of the convolutions beside it.
-                uneven = reduction.branches and reduction.pool.ceil and shape.height % 2
-                blocks = padded(blocks) if small or uneven else blocks
-        if section.separable:
-            first = int(not stages)  # an image has too few channels to filter one by one
-            blocks = blocks[:first] + separated(blocks[first:])
+        part = family_named(section.module).parts[name]
+        blocks = part.blocks(section, Place(shape, width, side))
         stages.append(Stage(name, blocks))
         shape = measure(blocks, shape).shape
     head, resize = Head(task.classes), None if side == task.size else side
+    epsilon = family_named(stem.module).norm_epsilon
     tree = Architecture(task.size, task.channels, tuple(stages), head, epsilon, resize)
     return tree if task.batch_norm else without_norm(tree)
 
@@ -120,38 +94,3 @@ def fit_knobs(
     return (fill_budget if fill else fit_width)(
         lambda width: trim(assemble(knobs, task, width)), budget, also
     )
-
-
-def _restride(layers: Chain, stride: int) -> Iterable[Node]:
-    """Keep the first strides, up to a total of `stride`."""
-    for layer, plain in zip(layers, unstrided(layers), strict=True):
-        if plain == layer or stride > 1:
-            stride //= 1 if plain == layer else 2
-            yield layer
-        elif not isinstance(layer, Pool):  # a lone pool was only there to stride
-            yield plain
-
-
-def _conv_pool(stride: int) -> Iterable[Node]:
-    """A 3x3 and a max pool for each halving.
-
-    In a narrow network, a published stem squeezes the image through five layers of 8 channels.
-    This one can afford to be wider.
-    """
-    for halvings_left in reversed(range(max(1, stride.bit_length() - 1))):
-        yield conv(_CONV_POOL_CHANNELS >> halvings_left, 3)
-        yield from [DOWN] * (stride > 1)
-
-
-def _reduction(reduction: Reduction, knobs: ReductionKnobs, width: float, pooled: int) -> Chain:
-    if not reduction.branches:
-        return (reduction.pool,)
-    published = sum(branch[-1].channels for branch in reduction.branches)
-    if knobs.split is not None:
-        # The pool hands on all its channels, so the split sets how many the convolutions add.
-        width = pooled * knobs.split / (1 - knobs.split) / published
-    if knobs.order == "parallel":
-        return widened([Concat((*reduction.branches, (reduction.pool,)))], width)
-    # In series, the convolutions alone must supply all the channels that come out.
-    (module,) = widened(unstrided([Concat(reduction.branches)]), width + pooled / published)
-    return (reduction.pool, module) if knobs.order == "pool_first" else (module, reduction.pool)

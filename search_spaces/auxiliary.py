@@ -1,8 +1,10 @@
 """Auxiliary classifiers: small networks that read the middle stage, during training only."""
 
+from itertools import takewhile
+
 from search_spaces.architecture import Architecture, Stage
 from search_spaces.cost import walk
-from search_spaces.nodes import Chain, Conv, Pool, Shape
+from search_spaces.nodes import Chain, Conv, GlobalPool, Pool, Shape
 from search_spaces.rewriting import widened
 
 _POOLED_GRID = 5
@@ -15,7 +17,8 @@ def auxiliary_heads(architecture: Architecture, count: int, norm: bool) -> dict[
     One follows the last block before the last grid reduction, as in Inception-v3. A second follows
     the first module on that grid, as in GoogLeNet.
     """
-    shapes = [block.output for block in walk(architecture)]
+    unpooled = takewhile(lambda block: not isinstance(block.node, GlobalPool), walk(architecture))
+    shapes = [block.output for block in unpooled]
     finer = [index for index, shape in enumerate(shapes) if shape.height > shapes[-1].height]
     last = finer[-1] if finer else (len(shapes) - 1) // 2
     reduction = next(i for i, shape in enumerate(shapes) if shape.height == shapes[last].height)

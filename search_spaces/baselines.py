@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from search_spaces.architecture import Architecture
 from search_spaces.assembly import assemble, knobs_of
 from search_spaces.cost import cost
-from search_spaces.families import FAMILIES
-from search_spaces.knobs import Knobs, StageKnobs, StemKnobs, Task
+from search_spaces.families import FAMILIES, family_named
+from search_spaces.knobs import Knobs, Task, is_stage
 from search_spaces.rewriting import trim
-from search_spaces.space import Space
+from search_spaces.space import Space, value_of
 
 _SMALLEST_SIDE = 16
 SHALLOWEST = "one block a stage"
@@ -34,8 +34,8 @@ def reference(
 ) -> Architecture:
     """A hand-designed network; by default the published one, for ImageNet.
 
-    Below 75 pixels every layer is padded, and the stem loses strides, last first, until the
-    first stage's grid is at least 7. `knobs` changes it, as in `{"stages": {"depth": 2}}`.
+    On small images the stem loses strides, and below 75 pixels an Inception network pads every
+    layer. `knobs` changes it, as in `{"stages": {"depth": 2}}`.
     """
     space = single_network(name, knobs or {})
     task = Task(size or space.family.size, channels, classes, batch_norm, pretrained)
@@ -53,28 +53,26 @@ def single_network(name: str, knobs: Mapping[str, Any], prefix: str = "knobs.") 
 class Rescaling(NamedTuple):
     family: str
     depths: str
-    stride: int
+    stride: int | None
 
     def __str__(self) -> str:
         return f"{self.family} with {self.depths}, stem stride {self.stride}"
 
     def knobs(self, size: int) -> Knobs:
-        family = FAMILIES[self.family]
-        depths = {
-            f"{name}.depth": _DEPTHS[self.depths](knobs.depth)
-            for name, knobs in knobs_of(family, size).items()
-            if isinstance(knobs, StageKnobs)
-        }
-        return knobs_of(family, size, {"stem.stride": self.stride, **depths})
+        family = family_named(self.family)
+        stride = {} if self.stride is None else {"stem.stride": self.stride}
+        knobs = knobs_of(family, size, stride)
+        names = (f"{part}.depth" for part in knobs if is_stage(part))
+        depths = {name: _DEPTHS[self.depths](value_of(knobs, name)) for name in names}
+        return knobs_of(family, size, stride | depths)
 
 
 def rescalings(space: Space, task: Task) -> Iterator[Rescaling]:
     """The space's hand-designed network at three depths, crossed with the space's stem strides."""
-    stem = knobs_of(space.family, task.size)["stem"]
-    assert isinstance(stem, StemKnobs)
+    usual = value_of(knobs_of(space.family, task.size), "stem.stride")
     strides = space.ranges.get("stem.stride")
     for depths in _DEPTHS:
-        for stride in strides.extremes if strides else [stem.stride]:
+        for stride in strides.extremes if strides else [usual]:
             yield Rescaling(space.family.name, depths, int(stride))
 
 

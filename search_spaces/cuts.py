@@ -9,6 +9,7 @@ from search_spaces.nodes import Chain, Concat, Conv, Node, Pool, Residual
 from search_spaces.rewriting import reconnected
 
 T = TypeVar("T")
+CUTTABLE = ("inception_v3", "inception_v4", "inception_resnet_v2")
 
 
 def places_in_chain(ours: Chain, theirs: Chain) -> list[int]:

@@ -1,7 +1,9 @@
 """The knobs that turn a hand-designed network into one of its relatives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Literal
+
+from search_spaces.nodes import Activation
 
 Factorization = Literal["5x5", "3x3", "3x3_linear", "one_3x3", "asymmetric"]
 Pooling = Literal["published", "max", "average"]
@@ -12,12 +14,19 @@ PRETRAINED = {
     "inception_v3": "inception_v3.tv_in1k",
     "inception_v4": "inception_v4.tf_in1k",
     "inception_resnet_v2": "inception_resnet_v2.tf_in1k",
+    "mobilenetv3_large": "mobilenetv3_large_100.ra_in1k",
+    "mobilenetv3_small": "mobilenetv3_small_100.lamb_in1k",
+    "efficientnet_b0": "efficientnet_b0.ra_in1k",
+    "mixnet_s": "mixnet_s.ft_in1k",
+    "inception_next_atto": "inception_next_atto.sail_in1k",
 }
 """The families that have ImageNet weights, with timm's name for those."""
 BRANCHES = ("point", "short", "long", "pool")
-STAGES = ("stage_a", "stage_b", "stage_c")
-GROUPS = {"stages": STAGES, "reductions": ("reduction_a", "reduction_b")}
-"""Names that stand for several parts at once."""
+SHARES = ("identity", "small", "large", "band")
+"""The branches of a mobile module."""
+MOST_STAGES = 6
+GROUPS = {"stages": "stage_", "reductions": "reduction_"}
+"""Names that stand for several parts at once, with what the names of those parts start with."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,12 +41,18 @@ class Task:
     """Whether networks are cut from their family's published one."""
 
 
-@dataclass(frozen=True, slots=True)
-class StemKnobs:
-    stride: int = 8
-    width: float = 1.0
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Section:
+    """The knobs of one part."""
+
     module: str = ""
     """The family that this part is taken from."""
+
+
+@dataclass(frozen=True, slots=True)
+class StemKnobs(Section):
+    stride: int = 8
+    width: float = 1.0
     separable: bool = False
     form: StemForm = "published"
     resolution: float = 1.0
@@ -45,7 +60,7 @@ class StemKnobs:
 
 
 @dataclass(frozen=True, slots=True)
-class StageKnobs:
+class StageKnobs(Section):
     """Widths and `bottleneck` multiply the published channel counts."""
 
     depth: int
@@ -63,20 +78,72 @@ class StageKnobs:
     drop: str = "nothing"
     residual: bool = False
     scale: float = 0.2
-    module: str = ""
     separable: bool = False
 
 
 @dataclass(frozen=True, slots=True)
-class ReductionKnobs:
+class ReductionKnobs(Section):
     """`split` is the share of output channels from strided convolutions; None is as published."""
 
     split: float | None = None
     order: Order = "parallel"
-    module: str = ""
     separable: bool = False
 
 
-Section = StemKnobs | StageKnobs | ReductionKnobs
+@dataclass(frozen=True, slots=True)
+class WidthKnobs(Section):
+    """Of a part that can only be made wider or narrower."""
+
+    width: float = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class MobileStemKnobs(WidthKnobs):
+    stride: int = 2
+    resolution: float = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class CountingStemKnobs(MobileStemKnobs):
+    stages: int | None = None
+    """How many follow the stem; None leaves that to the size of its grid."""
+
+
+@dataclass(frozen=True, slots=True)
+class MobileKnobs(WidthKnobs):
+    """Each overrides the `MobileModule` field of its name; None leaves every module as it is."""
+
+    widening: float | None = None
+    identity: float | None = None
+    small: float | None = None
+    large: float | None = None
+    band: float | None = None
+    n: int | None = None
+    bank: bool | None = None
+    gate: bool | None = None
+    activation: Activation | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class MobileStageKnobs(MobileKnobs):
+    depth: int = 1
+    residual: bool = True
+    scale: float = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class MobileReductionKnobs(MobileKnobs):
+    split: float = 1.0
+    """The share of the widened channels that go through strided filters; the rest are pooled."""
+
+
 Knobs = dict[str, Section]
 """Each part of a network by name, from the stem to the last stage."""
+
+
+def knob_names(kind: type[Section]) -> list[str]:
+    return [*(field.name for field in fields(kind) if field.name != "module"), "module"]
+
+
+def is_stage(part: str) -> bool:
+    return part.startswith(GROUPS["stages"])

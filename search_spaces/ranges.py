@@ -7,7 +7,18 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, get_args
 
 from search_spaces.families import FAMILIES
-from search_spaces.knobs import BRANCHES, STEM_STRIDES, Factorization, Order, Pooling, StemForm
+from search_spaces.knobs import (
+    BRANCHES,
+    MOST_STAGES,
+    SHARES,
+    STEM_STRIDES,
+    Factorization,
+    MobileReductionKnobs,
+    Order,
+    Pooling,
+    Section,
+    StemForm,
+)
 
 Value = bool | int | float | str
 
@@ -74,6 +85,14 @@ def _numbers(low: float, high: float) -> _Limit:
     )
 
 
+def _counts(most: int) -> _Limit:
+    return _Limit(
+        f"a whole number from 1 to {most}",
+        lambda value: type(value) is int and 1 <= value <= most,
+        int,
+    )
+
+
 def _one_of(*values: Value) -> _Limit:
     return _Limit(
         "one of " + ", ".join(str(value).lower() for value in values),
@@ -83,7 +102,11 @@ def _one_of(*values: Value) -> _Limit:
 
 _LIMITS = {
     "stride": _one_of(*STEM_STRIDES),
-    "depth": _Limit("a whole number from 1 to 50", lambda v: type(v) is int and 1 <= v <= 50, int),
+    "depth": _counts(50),
+    "stages": _counts(MOST_STAGES),
+    "activation": _one_of("relu", "silu", "hard_swish", "gelu"),
+    "widening": _numbers(1, 16),
+    **dict.fromkeys(SHARES, _numbers(0, 1)),
     "factorization": _one_of(*get_args(Factorization)),
     "n": _one_of(*range(3, 17, 2)),
     "module": _one_of(*FAMILIES),
@@ -91,7 +114,7 @@ _LIMITS = {
     "drop": _one_of("nothing", *BRANCHES),
     "form": _one_of(*get_args(StemForm)),
     "order": _one_of(*get_args(Order)),
-    **dict.fromkeys(("residual", "bank", "naive", "separable"), _one_of(False, True)),
+    **dict.fromkeys(("residual", "bank", "naive", "separable", "gate"), _one_of(False, True)),
     "resolution": _numbers(0.1, 1),
     "scale": _numbers(0.01, 1),
     "split": _numbers(0.05, 0.95),
@@ -99,9 +122,18 @@ _LIMITS = {
 }
 
 
-def parse_range(name: str, written: object) -> Range:
-    """A value fixes the knob, a list gives its choices, and {low, high, log} its interval."""
-    limit = _LIMITS[name.rpartition(".")[2]]
+def _limit(knob: str, section: Section) -> _Limit:
+    if knob == "split" and isinstance(section, MobileReductionKnobs):
+        return _numbers(0.05, 1)  # it can do without a pool
+    return _LIMITS[knob]
+
+
+def parse_range(name: str, written: object, section: Section) -> Range:
+    """A value fixes the knob, a list gives its choices, and {low, high, log} its interval.
+
+    `name` ends on that of one of the section's knobs.
+    """
+    limit = _limit(name.rpartition(".")[2], section)
 
     def checked(value: Any) -> Any:
         if not limit.holds(value):
@@ -123,6 +155,8 @@ def parse_range(name: str, written: object) -> Range:
     low, high = checked(written["low"]), checked(written["high"])
     if low > high:
         raise ValueError(f"{name} has low={low} above high={high}")
+    if log and low <= 0:
+        raise ValueError(f"{name} has log=true, which needs low above 0")
     if math.isclose(low, high):
         return Choice((low,))
     return Interval(low, high, log, whole=limit.interval is int)

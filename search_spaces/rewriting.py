@@ -7,6 +7,7 @@ from functools import lru_cache
 from search_spaces.architecture import Architecture
 from search_spaces.cost import input_shape
 from search_spaces.nodes import (
+    BatchNorm,
     Chain,
     Concat,
     Conv,
@@ -41,10 +42,14 @@ def widened(nodes: Iterable[Node], width: float) -> Chain:
     def widen(node: Node) -> Node:
         if not isinstance(node, Conv):
             return node
-        steps = max(1, int(node.channels * width / CHANNEL_STEP + 0.5))
-        return _with_channels(node, CHANNEL_STEP * steps)
+        return _with_channels(node, rounded(node.channels * width))
 
     return map_layers(nodes, widen)
+
+
+def rounded(channels: float) -> int:
+    """The nearest multiple of 8, and at least 8."""
+    return CHANNEL_STEP * max(1, int(channels / CHANNEL_STEP + 0.5))
 
 
 @lru_cache(maxsize=2**14)  # solving for a width asks for the same layers again and again
@@ -86,12 +91,18 @@ def separated(nodes: Iterable[Node]) -> Chain:
 
 
 def without_norm(architecture: Architecture) -> Architecture:
-    """Every batch normalization replaced by a bias."""
+    """Every convolution's batch normalization replaced by a bias, and the others left out."""
 
-    def with_bias(node: Node, _: Shape) -> Node:
+    def without(chain: Chain) -> Chain:
+        return tuple(with_bias(node) for node in chain if not isinstance(node, BatchNorm))
+
+    def with_bias(node: Node) -> Node:
+        if isinstance(node, Fork):
+            return node.with_chains([without(chain) for chain in node.chains])
         return replace(node, norm=False) if isinstance(node, Conv | Depthwise) else node
 
-    return _rewritten(architecture, with_bias)
+    stages = (replace(stage, blocks=without(stage.blocks)) for stage in architecture.stages)
+    return replace(architecture, stages=tuple(stage for stage in stages if stage.blocks))
 
 
 def at_width(architecture: Architecture, width: float) -> Architecture:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import random
 from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from search_spaces.architecture import Architecture
@@ -14,7 +15,7 @@ from search_spaces.budget import NARROWEST, WIDEST, Budget
 from search_spaces.cost import cost
 from search_spaces.families import family_named
 from search_spaces.families.blueprint import Family
-from search_spaces.knobs import GROUPS, Knobs, Task
+from search_spaces.knobs import GROUPS, SHARES, Knobs, Section, Task, knob_names
 from search_spaces.ranges import Range, Value, parse_range
 from search_spaces.rewriting import trim
 
@@ -35,26 +36,42 @@ class Space:
 
         `prefix` starts the names of knobs in error messages.
         """
-        name = written.get("family")
-        family = family_named(UNION_BASE if name == UNION else name)
-        published = knobs_of(family, family.size)
-        ranges = {}
+        family = _family_of(written)
+        ranges: dict[str, Range] = {}
         for part, knobs in ungrouped(written).items():
             if part == "family":
                 continue
-            if part not in published:
-                parts = ", ".join([*published, *GROUPS])
+            if part not in family.parts:
+                groups = [group for group in GROUPS if members(family, group)]
+                parts = ", ".join([*family.parts, *groups])
                 raise ValueError(f"unknown part {prefix}{part}; the parts are {parts}")
-            known = [field.name for field in fields(published[part])]
-            if not isinstance(knobs, Mapping):
-                raise ValueError(f"{prefix}{part} must hold knobs: {', '.join(known)}")
-            for knob, values in knobs.items():
-                if knob not in known:
-                    raise ValueError(
-                        f"unknown knob {prefix}{part}.{knob}; the knobs are {', '.join(known)}"
-                    )
-                ranges[f"{part}.{knob}"] = parse_range(f"{prefix}{part}.{knob}", values)
-        return Space(family, ranges)
+            ranges |= _ranges_of(family, part, knobs, prefix)
+        space = Space(family, ranges)
+        space._check_shares(prefix)
+        return space
+
+    def _check_shares(self, prefix: str) -> None:
+        """Refuse now what would otherwise stop a search at the trial that draws it."""
+        for part in self.family.parts:
+            published = self.family.parts[part].knobs(self.family.size)
+            ranges = {share: self.ranges.get(f"{part}.{share}") for share in SHARES[1:]}
+            lowest = [
+                min(map(float, values.extremes)) if values else getattr(published, share, None)
+                for share, values in ranges.items()
+            ]
+            if all(share == 0 for share in lowest):
+                raise ValueError(
+                    f"{prefix}{part} could be left without a filter; keep one of "
+                    f"{', '.join(ranges)} above 0"
+                )
+
+    def at_size(self, size: int) -> Space:
+        """The space without the knobs of stages that none of its networks has at this size."""
+        stem = {name: r.extremes for name, r in self.ranges.items() if name.startswith("stem.")}
+        corners = (dict(zip(stem, values, strict=True)) for values in product(*stem.values()))
+        used = {part for corner in corners for part in knobs_of(self.family, size, corner)}
+        ranges = {name: r for name, r in self.ranges.items() if name.partition(".")[0] in used}
+        return Space(self.family, ranges)
 
     @property
     def free(self) -> dict[str, Range]:
@@ -70,10 +87,7 @@ class Space:
 
     def nearest(self, knobs: Knobs) -> dict[str, Value]:
         """The point that comes closest to these knobs."""
-        return {
-            name: values.nearest(getattr(knobs[name.split(".")[0]], name.split(".")[1]))
-            for name, values in self.free.items()
-        }
+        return {name: values.nearest(value_of(knobs, name)) for name, values in self.free.items()}
 
     def knobs(self, point: Point, task: Task) -> Knobs:
         values = {name: point.get(name, r.extremes[0]) for name, r in self.ranges.items()}
@@ -124,15 +138,62 @@ class Space:
         return point
 
 
+def value_of(knobs: Knobs, name: str) -> Any:
+    """That of a knob such as `stage_a.depth`, or None if the network has no such knob."""
+    part, _, knob = name.partition(".")
+    return getattr(knobs.get(part), knob, None)
+
+
+def members(family: Family, group: str) -> list[str]:
+    """The parts that `stages` or `reductions` stands for."""
+    return [part for part in family.parts if part.startswith(GROUPS[group])]
+
+
+def parts_named(written: Mapping[str, Any], name: str) -> list[str]:
+    """The parts of a written space that a part's or a group's name stands for."""
+    return (members(_family_of(written), name) if name in GROUPS else []) or [name]
+
+
 def ungrouped(written: Mapping[str, Any]) -> dict[str, Any]:
     """Knobs under `stages` and `reductions` handed to each part that does not set them itself."""
     parts = dict(written)
-    for group, members in GROUPS.items():
-        if isinstance(parts.get(group), Mapping):
-            shared = parts.pop(group)
-            for part in members:
-                if isinstance(own := parts.get(part, {}), Mapping):
-                    parts[part] = deepcopy({**shared, **own})
-        elif group in parts:
-            parts[members[0]] = parts.pop(group)  # for the usual complaint
+    for group in (group for group in GROUPS if group in written):
+        shared, names = parts.pop(group), parts_named(written, group)
+        if not isinstance(shared, Mapping):
+            parts[names[0]] = shared  # for the usual complaint
+            continue
+        for part in names:
+            if isinstance(own := parts.get(part, {}), Mapping):
+                parts[part] = deepcopy({**shared, **own})
     return parts
+
+
+def _family_of(written: Mapping[str, Any]) -> Family:
+    name = written.get("family")
+    return family_named(UNION_BASE if name == UNION else name)
+
+
+def _ranges_of(family: Family, part: str, written: object, prefix: str) -> dict[str, Range]:
+    """One part's ranges. Its knobs are those of every family that it may be taken from."""
+    sections = [family.parts[part].knobs(family.size)]
+    if isinstance(written, Mapping) and "module" in written:
+        modules = parse_range(f"{prefix}{part}.module", written["module"], sections[0])
+        sources = [family_named(name) for name in modules.extremes]
+        if lacking := [source.name for source in sources if part not in source.parts]:
+            raise ValueError(f"{prefix}{part}.module cannot be {lacking[0]}, which has no {part}")
+        sections = [source.parts[part].knobs(source.size) for source in sources]
+    owners: dict[str, list[Section]] = {}
+    for section in sections:
+        for knob in knob_names(type(section)):
+            owners.setdefault(knob, []).append(section)
+    if not isinstance(written, Mapping):
+        raise ValueError(f"{prefix}{part} must hold knobs: {', '.join(owners)}")
+    ranges = {}
+    for knob, values in written.items():
+        if knob not in owners:
+            raise ValueError(
+                f"unknown knob {prefix}{part}.{knob}; the knobs are {', '.join(owners)}"
+            )
+        for section in owners[knob]:  # each must accept the values
+            ranges[f"{part}.{knob}"] = parse_range(f"{prefix}{part}.{knob}", values, section)
+    return ranges

@@ -25,6 +25,7 @@ from search_spaces.families import FAMILIES as FAMILIES
 
 PROJECT = Path(__file__).parents[1]
 CPU = torch.device("cpu")
+DENSE = [name for name in FAMILIES if name.startswith(("inception_v", "inception_resnet"))]
 
 
 def settings_for(*arguments):

@@ -1,7 +1,7 @@
 from contextlib import nullcontext
 
 import pytest
-from helpers import FAMILIES, Pretend, command, results_of
+from helpers import DENSE, Pretend, command, results_of
 from PIL import Image
 
 from nas.config.claims import read_claims
@@ -28,7 +28,7 @@ def ablate(tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", DENSE)
 def test_every_claim_is_tested_at_matched_flops_on_fresh_seeds(ablate, family):
     workers = Pretend()
     claims = ablate(workers, f"+space={family}")

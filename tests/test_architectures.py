@@ -5,7 +5,7 @@ import pytest
 import timm
 import torch
 import torchvision
-from helpers import FAMILIES, architectures, randomize_norms
+from helpers import DENSE, architectures, randomize_norms
 from hypothesis import given, settings
 from pytorchcv.model_provider import get_model
 from torch.utils.flop_counter import FlopCounterMode
@@ -54,7 +54,7 @@ def oracle_of(name):
     return model, model.global_pool
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", DENSE)
 def test_outputs_equal_the_oracles(name):
     torch.manual_seed(0)
     (oracle, last), ours = oracle_of(name), nas.build(reference(name)).eval()
@@ -141,17 +141,17 @@ def test_fingerprints_are_stable_across_releases():
     assert reference("inception_v4").fingerprint == "a2711684424886bd"
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", DENSE)
 def test_every_size_from_8_to_320_gives_a_network(name):
     assert all(cost(reference(name, size=size, width=0.05)).flops for size in range(8, 321, 3))
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", DENSE)
 def test_a_stored_tree_widens_as_its_family_does(name):
     assert at_width(reference(name), 0.5) == reference(name, width=0.5)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", DENSE)
 @pytest.mark.parametrize(
     ("size", "grids"),
     [(28, [7, 4, 2]), (32, [8, 4, 2]), (48, [12, 6, 3]), (64, [8, 4, 2])],

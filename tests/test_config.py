@@ -51,7 +51,7 @@ def test_paths_stay_text(text):
 @pytest.mark.parametrize(
     ("argument", "message"),
     [
-        ("space=inception_v9", "the choices are inception, inception_resnet_v1"),
+        ("space=inception_v9", "the choices are .*inception, inception_mobile"),
         ("space=missing.yaml", "cannot read the space missing.yaml"),
         ("data=mnist", "the choices are cifar10, cifar100"),
         ("data=folder", "needs data.path"),

@@ -4,7 +4,7 @@ import json
 from xml.etree import ElementTree
 
 import pytest
-from helpers import FAMILIES, architectures, command, settings_for
+from helpers import DENSE, architectures, command, settings_for
 from hypothesis import given, settings
 
 from nas.config.architectures import Source
@@ -25,7 +25,7 @@ def departures(architecture, thresholds=THRESHOLDS):
     return {(name, f.part) for name, found in findings.items() for f in found if not f.holds}
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", DENSE)
 def test_the_published_networks_depart_only_where_the_docs_say(name):
     assert departures(reference(name)) == {
         "inception_v1": {("gentle_volume", "reduction_a"), ("gentle_volume", "reduction_b")},

@@ -243,7 +243,8 @@ def test_hand_designed_networks_are_registered(family):
         extractor = timm.create_model(f"nas_{family}", features_only=True)
         features = extractor(torch.empty(1, *extractor.pretrained_cfg["input_size"]))
     assert model.architecture == reference(family, channels=1, classes=10)
-    assert extractor.feature_info.reduction() == [2, 4, 8, 16, 32]
+    patches = family == "inception_next_atto"  # its first layer has a stride of 4
+    assert extractor.feature_info.reduction() == ([4, 8, 16, 32] if patches else [2, 4, 8, 16, 32])
     assert extractor.feature_info.channels() == [feature.shape[1] for feature in features]
 
 

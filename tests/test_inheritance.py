@@ -34,12 +34,12 @@ from nas.training.step import Step
 from search_spaces import Architecture, Concat, Conv, Head, Stage, Task, cost, reference
 from search_spaces.assembly import uncut
 from search_spaces.baselines import resized
-from search_spaces.cuts import clipped
+from search_spaces.cuts import CUTTABLE, clipped
 from search_spaces.knobs import PRETRAINED
 from search_spaces.rewriting import at_width, trim
 
 TASK = Task(80, 3, 4, pretrained=True)
-SPACES = {name: space_for(f"space={name}", "init=pretrained") for name in PRETRAINED}
+SPACES = {name: space_for(f"space={name}", "init=pretrained") for name in CUTTABLE}
 
 
 @pytest.fixture
@@ -76,7 +76,7 @@ def cut_from(parent, architecture, images):
 
 
 @pytest.mark.parametrize("channels", [1, 3])
-@pytest.mark.parametrize("name", PRETRAINED)
+@pytest.mark.parametrize("name", CUTTABLE)
 def test_the_uncut_point_has_timms_features(offline, name, channels):
     tree = reference(name, size=75, channels=channels, classes=4, pretrained=True)
     mean, std = [0.3, 0.5, 0.6][:channels], [0.2, 0.3, 0.1][:channels]
@@ -102,7 +102,7 @@ def test_a_timm_rival_gets_its_own_weights(offline):
     assert torch.equal(ours.stages.timm.layer4[0].conv1.weight, theirs.layer4[0].conv1.weight)
 
 
-@pytest.mark.parametrize("name", PRETRAINED)
+@pytest.mark.parametrize("name", CUTTABLE)
 @settings(max_examples=10)
 @given(strategies.integers(0, 10**6))
 def test_no_candidate_outgrows_its_parent(name, seed):
@@ -113,7 +113,7 @@ def test_no_candidate_outgrows_its_parent(name, seed):
     assert all(ours <= theirs for ours, theirs in zip(cost(tree), cost(parent), strict=True))
 
 
-@pytest.mark.parametrize("name", PRETRAINED)
+@pytest.mark.parametrize("name", CUTTABLE)
 def test_any_cut_inherits_and_the_whole_is_unchanged(name):
     """On a narrow copy of the parent, which is quicker."""
     images, space = torch.randn(48, 3, 80, 80), SPACES[name]
@@ -148,7 +148,7 @@ def test_redundant_and_useless_channels_are_cut_without_loss():
     assert (child(unseen) - expected).norm() < 0.05 * (expected - expected.mean(0)).norm()
 
 
-@pytest.mark.parametrize("name", PRETRAINED)
+@pytest.mark.parametrize("name", CUTTABLE)
 def test_each_echo_pairs_a_block_with_the_channels_that_it_imitates(name):
     """With only its last module left out, the network is its parent up to there."""
     images, fewer = torch.randn(16, 3, 80, 80), {"stage_c": {"depth": 1}}

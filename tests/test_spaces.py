@@ -2,7 +2,7 @@ import random
 from dataclasses import asdict
 
 import pytest
-from helpers import FAMILIES, SPACES, space_for
+from helpers import DENSE, FAMILIES, SPACES, space_for
 from hypothesis import given, settings, strategies
 
 from nas.errors import UserError
@@ -39,7 +39,7 @@ def published_point(name):
 
 
 @pytest.mark.parametrize("in_union", [False, True])
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", DENSE)
 def test_the_published_network_is_a_point_of_its_space_and_of_the_union(name, in_union):
     space, point = space_for(f"space={'inception' if in_union else name}"), published_point(name)
     for knob, values in space.ranges.items():
@@ -52,9 +52,12 @@ def test_the_published_network_is_a_point_of_its_space_and_of_the_union(name, in
 
 @pytest.mark.parametrize("name", SPACES)
 def test_every_knob_of_a_space_can_change_the_network(name):
-    space, generator = SPACES[name], random.Random(0)
-    matter = {knob for _ in range(25) for knob in space.in_effect(space.draw(generator), IMAGENET)}
-    assert matter == set(space.free)
+    space, generator = SPACES[name].at_size(IMAGENET.size), random.Random(0)
+    idle = set(space.free)
+    for _ in range(60):
+        if idle:
+            idle -= space.in_effect(space.draw(generator), IMAGENET).keys()
+    assert not idle
 
 
 @pytest.mark.parametrize(

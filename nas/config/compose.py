@@ -17,10 +17,10 @@ from nas.config.settings import INHERITED
 from nas.config.validation import validate
 from nas.errors import UserError
 from search_spaces.assembly import knobs_of
+from search_spaces.cuts import CUTTABLE
 from search_spaces.families import FAMILIES
 from search_spaces.knobs import GROUPS as PART_GROUPS
-from search_spaces.knobs import PRETRAINED
-from search_spaces.space import ungrouped
+from search_spaces.space import parts_named, ungrouped
 
 T = TypeVar("T")
 
@@ -67,7 +67,7 @@ def read_settings(kind: type[T], arguments: Sequence[str]) -> T:
         text = options[name]
         # Hydra's grammar refuses accents, commas and brackets, and makes 2024 a number.
         is_text = types.get(name) is str or (types.get(name) == str | None and text != "null")
-        for each in _ungrouped_names(name):
+        for each in _ungrouped_names(name, config):
             _assign(config, each, text if is_text else _parse(name, text), offered)
     for name, value in config.items():
         if value is None and types[name] is str:
@@ -137,13 +137,12 @@ def _own_space(groups: dict[str, str], options: dict[str, str]) -> dict[str, Any
 
 
 def _inheriting_space(family: str) -> dict[str, Any]:
-    if family not in PRETRAINED:
-        raise UserError(f"init=pretrained needs +space={'|'.join(PRETRAINED)}")
+    if family not in CUTTABLE:
+        raise UserError(f"init=pretrained needs +space={'|'.join(CUTTABLE)}")
     space = {"family": family} | read_yaml(CONF / "space" / "_pretrained.yaml", "space")
     published: dict[str, Any] = knobs_of(FAMILIES[family], FAMILIES[family].size)
-    return space | {
-        name: {"depth": {"low": 1, "high": published[name].depth}} for name in PART_GROUPS["stages"]
-    }
+    stages = parts_named(space, "stages")
+    return space | {name: {"depth": {"low": 1, "high": published[name].depth}} for name in stages}
 
 
 def _changed(space: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -155,10 +154,10 @@ def _changed(space: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     return space
 
 
-def _ungrouped_names(name: str) -> list[str]:
+def _ungrouped_names(name: str, config: dict[str, Any]) -> list[str]:
     match name.split(".", 2):
-        case ["space", group, knob] if group in PART_GROUPS:
-            return [f"space.{part}.{knob}" for part in PART_GROUPS[group]]
+        case ["space", group, knob] if "space" in config:
+            return [f"space.{part}.{knob}" for part in parts_named(config["space"], group)]
     return [name]
 
 

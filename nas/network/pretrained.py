@@ -11,8 +11,9 @@ from PIL import Image, ImageOps
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from nas.errors import UserError
+from nas.errors import UserError, users_fault
 from nas.network.borrowed import BorrowedNetwork, timm_trunk
+from nas.network.copying import copy_weights
 from nas.network.plain import Network
 from search_spaces import Architecture, reference
 from search_spaces.architecture import Borrowed
@@ -35,14 +36,12 @@ def pretrained(name: str, weights: str | PathLike[str] | None = None) -> Pretrai
             f"{name!r} has no pretrained weights; the choices are {', '.join(PRETRAINED)}"
         )
 
-    from timm import create_model
     from timm.data import ImageNetInfo, create_transform, resolve_data_config
 
-    source = _download(PRETRAINED[name], weights, create_model)
     model = Pretrained(reference(name))
-    copy_weights(source, model)
+    about = _fill(model, name, weights)
     model.classes = list(ImageNetInfo().label_descriptions())
-    model._transform = create_transform(**resolve_data_config(model=source))
+    model._transform = create_transform(**resolve_data_config(pretrained_cfg=about))
     return model.eval()
 
 
@@ -51,19 +50,20 @@ def adapted(
     tree: Architecture, mean: Sequence[float], std: Sequence[float], file: str | None
 ) -> bytes:
     """An uncut network's ImageNet weights, for images normalized this way, with a blank head."""
-    from timm import create_model
-
-    source: Any
     if isinstance(tree, Borrowed):
-        source = _download(tree.model, None, partial(timm_trunk, size=tree.size, channels=3))
+        trunk: Any = _download(tree.model, None, partial(timm_trunk, size=tree.size, channels=3))
+        about = trunk.pretrained_cfg
+        if not isinstance(about["first_conv"], str):
+            raise UserError(f"timm's {about['architecture']} has no single first layer")
+        first = trunk.get_submodule(about["first_conv"])
+        network: Network = BorrowedNetwork(tree)
+        receiver = network.stages.get_submodule("timm")
     else:
-        # With its head, because only then does timm refuse the file of another network.
-        source = _download(PRETRAINED[tree.parent], file, create_model)
-        source.reset_classifier(0)
-    about = source.pretrained_cfg
-    if not isinstance(about["first_conv"], str):
-        raise UserError(f"timm's {about['architecture']} has no single first layer")
-    first = source.get_submodule(about["first_conv"])
+        published = Network(reference(tree.parent))
+        about, trunk = _fill(published, tree.parent, file), published.stages
+        first = next(module for module in trunk.modules() if isinstance(module, nn.Conv2d))
+        network = Network(tree)
+        receiver = network.stages
 
     # What timm would make of an image is a multiple of ours, plus a constant.
     their_mean, their_std = torch.tensor([about["mean"], about["std"]])[..., None, None]
@@ -71,17 +71,26 @@ def adapted(
     constant = (first.weight * (our_mean - their_mean) / their_std).sum((1, 2, 3))
     kernel = first.weight * our_std / their_std
     first.weight.data = kernel if tree.channels == 3 else kernel.sum(1, keepdim=True)
-    norm = next((m for m in source.modules() if isinstance(m, nn.BatchNorm2d)), None)
+    norm = next((m for m in trunk.modules() if isinstance(m, nn.BatchNorm2d)), None)
     if first.bias is not None:
         first.bias += constant
     elif norm is not None and norm.num_features == len(constant):
         cast(Tensor, norm.running_mean).sub_(constant)
 
-    network = BorrowedNetwork(tree) if isinstance(tree, Borrowed) else Network(tree)
-    copy_weights(source, network.stages)
+    receiver.load_state_dict(trunk.state_dict())
     for parameter in network.head.parameters():
         parameter.zero_()
     return save(network.state_dict())
+
+
+def _fill(model: Network, name: str, file: str | PathLike[str] | None) -> dict[str, Any]:
+    """Give a published network timm's weights. Returns what timm says about those."""
+    from timm import create_model
+
+    source: Any = _download(PRETRAINED[name], file, create_model)
+    with users_fault(f"timm's {PRETRAINED[name]} is not our {name}: "):
+        copy_weights(source, model)
+    return dict(source.pretrained_cfg)
 
 
 def _download(
@@ -95,9 +104,3 @@ def _download(
         advice = "" if file else "; weights=FILE takes timm's model.safetensors"
         reason = str(error).partition("\n")[0]
         raise UserError(f"cannot load timm/{name} from {where} ({reason}){advice}") from error
-
-
-def copy_weights(source: nn.Module, target: nn.Module) -> None:
-    """The families list their layers in timm's order, so only the names differ."""
-    values = source.state_dict().values()
-    target.load_state_dict(dict(zip(target.state_dict(), values, strict=True)))

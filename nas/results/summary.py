@@ -16,8 +16,8 @@ from nas.results.tables import (
     training_length,
     verdict_text,
 )
-from search_spaces.assembly import SMALLEST_UNPADDED
 from search_spaces.budget import format_amount
+from search_spaces.families.dense import SMALLEST_UNPADDED
 
 _COST = "FLOPs", "params", "latency"
 _CAVEAT = "Verdicts hold for this training length only. One FLOP is one multiply-add."

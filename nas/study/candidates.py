@@ -9,7 +9,7 @@ from nas.study.latency import seems_fast_enough
 from search_spaces import Architecture, Budget, Cost, Space, Task, cost
 from search_spaces.assembly import assemble, knobs_of
 from search_spaces.budget import NARROWEST, WIDEST, format_amount
-from search_spaces.knobs import STAGES
+from search_spaces.knobs import is_stage
 from search_spaces.principles import WHOLE, Thresholds, examine
 from search_spaces.ranges import Interval, Range, Value
 from search_spaces.space import Point
@@ -45,7 +45,7 @@ class Candidates:
         self._excused = {
             (name, part)
             for name, part in self._departures(published)
-            if part not in (*STAGES, WHOLE)
+            if not is_stage(part) and part != WHOLE
         }
 
     def realize(self, point: Point) -> Architecture | None:
@@ -136,7 +136,7 @@ class Candidates:
             if not found:
                 break
             _, part = generator.choice(sorted(found))
-            anywhere = part not in STAGES
+            anywhere = not is_stage(part)
             changes = {
                 name: values.draw(generator)
                 for name, values in self._space.free.items()

@@ -41,6 +41,7 @@ class Plan(Setup[SearchSettings]):
         check(settings.wandb)
         check_storage(settings.storage)
         setup = set_up(settings, settings.space["family"], with_budget=False)
+        space = space.at_size(setup.task.size)
         budget, flops = setup.settings.budget, setup.budget.flops
         if setup.task.pretrained:
             _check_inheritance(space, setup.task)

@@ -17,7 +17,8 @@ from nas.data.sources import load_dataset
 from nas.errors import UserError, some
 from nas.training.job import IMAGENET, SCRATCH, Job
 from search_spaces import Architecture, Budget, Task
-from search_spaces.assembly import SMALLEST_UNPADDED, uncut
+from search_spaces.assembly import uncut
+from search_spaces.families.dense import SMALLEST_UNPADDED
 from search_spaces.knobs import PRETRAINED
 
 S = TypeVar("S", bound=Settings)

@@ -1,66 +1,53 @@
-"""The vocabulary in which families are written: published layers at their published widths."""
+"""What every family is: named parts, each of which turns its knobs into blocks."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from search_spaces.knobs import StageKnobs
-from search_spaces.nodes import Concat, Conv, Node, Pool
-
-DOWN = Pool("max", stride=2, padded=False)
-CEIL = Pool("max", stride=2, padded=False, ceil=True)
+from search_spaces.knobs import Section
+from search_spaces.nodes import Chain, Concat, Conv, Node, Shape
 
 
-@dataclass(frozen=True, slots=True)
-class Filter:
-    """A large filter that the stage's factorization spells out. `tall` puts nx1 before 1xn."""
+class Place(NamedTuple):
+    """Where in a network a part is built."""
 
-    middle: int
-    channels: int
-    tall: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Bank:
-    """An expanded filter bank: 1xn beside nx1, each `channels` wide."""
-
-    channels: int
+    input: Shape
+    width: float
+    """The whole network's, which multiplies every published channel count."""
+    side: int
+    """Of the images that the first layer gets."""
 
 
-Layer = Node | Filter | Bank
-Module = tuple[tuple[Layer, ...], ...]
-"""One branch for each of `knobs.BRANCHES`, empty where the family has none."""
+class Part(ABC):
+    """A stem, a stage, a reduction or a top, written at its published widths."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def knobs(self, size: int) -> Section:
+        """The knobs that leave it as published, as far as images of this size allow."""
+
+    @abstractmethod
+    def blocks(self, knobs: Any, place: Place) -> Chain:
+        """`knobs` are of the kind that `knobs()` returns."""
 
 
-@dataclass(frozen=True, slots=True)
-class Stem:
-    layers: tuple[Node, ...]
-    norm_epsilon: float = 1e-3
-    """Of the whole network."""
-
-
-@dataclass(frozen=True, slots=True)
-class Modules:
-    """A stage's modules, with the knobs that leave them as published."""
-
-    modules: tuple[Module, ...]
-    published: StageKnobs
-    closes: bool = False
-    """Whether the last of several residual blocks is added in full, and has no ReLU."""
-    after: tuple[Conv, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class Reduction:
-    """Branches of strided convolutions, which stand beside a max pool."""
-
-    branches: tuple[tuple[Conv, ...], ...]
-    pool: Pool = DOWN
-
-
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Family:
+    """A hand-designed network and its relatives.
+
+    The parts are named `stem`, `stage_a`, `reduction_a`, `stage_b` and so on, for any number of
+    stages, and `top` if layers follow the last one.
+    """
+
     name: str
     size: int
-    parts: dict[str, Stem | Modules | Reduction]
+    parts: dict[str, Part]
+    norm_epsilon: float = 1e-3
+
+    def parts_in_use(self, stem: Any, size: int) -> list[str]:
+        """The names of the parts of a network with these knobs in its stem."""
+        return list(self.parts)
 
 
 def conv(channels: int, height: int = 1, width: int | None = None, *, stride: int = 1) -> Conv:

@@ -1,17 +1,7 @@
 """Inception-ResNet (Szegedy et al., 2017): v1 as in the FaceNet ports, and v2 as released."""
 
-from search_spaces.families.blueprint import (
-    DOWN,
-    Family,
-    Filter,
-    Module,
-    Modules,
-    Reduction,
-    Stem,
-    conv,
-    parallel,
-    valid,
-)
+from search_spaces.families.blueprint import Family, conv, parallel, valid
+from search_spaces.families.dense import DOWN, Filter, Module, Modules, Reduction, Stem
 from search_spaces.knobs import StageKnobs
 from search_spaces.nodes import Pool
 

@@ -1,15 +1,7 @@
 """GoogLeNet (Szegedy et al., 2015) as torchvision has it: normalized, and 3x3 in place of 5x5."""
 
-from search_spaces.families.blueprint import (
-    CEIL,
-    Family,
-    Filter,
-    Module,
-    Modules,
-    Reduction,
-    Stem,
-    conv,
-)
+from search_spaces.families.blueprint import Family, conv
+from search_spaces.families.dense import CEIL, Filter, Module, Modules, Reduction, Stem
 from search_spaces.knobs import StageKnobs
 from search_spaces.nodes import Pool
 

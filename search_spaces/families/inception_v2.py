@@ -1,8 +1,7 @@
 """BN-Inception (Ioffe and Szegedy, 2015), as in the ports from Caffe."""
 
-from dataclasses import replace
-
-from search_spaces.families.blueprint import CEIL, Family, Filter, Module, Modules, Reduction, conv
+from search_spaces.families.blueprint import Family, conv
+from search_spaces.families.dense import CEIL, Filter, Module, Modules, Reduction
 from search_spaces.families.inception_v1 import STEM
 from search_spaces.knobs import StageKnobs
 from search_spaces.nodes import Pool
@@ -34,8 +33,9 @@ _LAST = (*_module(352, 192, 320, 192, 224, 128)[:3], (Pool("max"), conv(128)))
 INCEPTION_V2 = Family(
     "inception_v2",
     size=224,
+    norm_epsilon=1e-5,
     parts={
-        "stem": replace(STEM, norm_epsilon=1e-5),
+        "stem": STEM,
         "stage_a": _stage(_module(64, 64, 64, 64, 96, 32), _module(64, 64, 96, 64, 96, 64)),
         "reduction_a": _reduction(160, 64, 96),
         "stage_b": _stage(

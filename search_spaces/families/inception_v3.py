@@ -1,17 +1,7 @@
 """Inception-v3 (Szegedy et al., 2016), as released: its first stage has a 5x5 branch."""
 
-from search_spaces.families.blueprint import (
-    DOWN,
-    Bank,
-    Family,
-    Filter,
-    Module,
-    Modules,
-    Reduction,
-    Stem,
-    conv,
-    valid,
-)
+from search_spaces.families.blueprint import Family, conv, valid
+from search_spaces.families.dense import DOWN, Bank, Filter, Module, Modules, Reduction, Stem
 from search_spaces.knobs import StageKnobs
 from search_spaces.nodes import Pool
 

@@ -1,18 +1,7 @@
 """Inception-v4 (Szegedy et al., 2017)."""
 
-from search_spaces.families.blueprint import (
-    DOWN,
-    Bank,
-    Family,
-    Filter,
-    Module,
-    Modules,
-    Reduction,
-    Stem,
-    conv,
-    parallel,
-    valid,
-)
+from search_spaces.families.blueprint import Family, conv, parallel, valid
+from search_spaces.families.dense import DOWN, Bank, Filter, Module, Modules, Reduction, Stem
 from search_spaces.knobs import StageKnobs
 from search_spaces.nodes import Pool
 
