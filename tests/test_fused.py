@@ -8,17 +8,24 @@ import torch
 from helpers import architectures, randomize_norms
 from hypothesis import given, settings, strategies
 from torch.nn import functional
+from trees import random_tree
 
 import nas
-from nas.network import narrow_norm
 from nas.network.fused import Fused
-from nas.network.layouts import BatchInner, Layout
+from nas.network.layouts import Layout
+from nas.network.x86 import BatchInner, Compiled
 from nas.training.devices import training_dtype
 from search_spaces import Conv, reference
 from search_spaces.auxiliary import auxiliary_heads
-from search_spaces.cost import input_shape
+from search_spaces.cost import image_shape, input_shape
 
-LAYOUTS = [Layout(), BatchInner(groups=2), BatchInner(groups=3), Layout(torch.contiguous_format)]
+LAYOUTS = [
+    Layout(),
+    BatchInner(groups=2),
+    BatchInner(groups=3),
+    Layout(torch.contiguous_format),
+    Compiled(),
+]
 
 
 def check_equal(architecture, layout, momentum=0.1):
@@ -27,7 +34,7 @@ def check_equal(architecture, layout, momentum=0.1):
     randomize_norms(plain)
     shared = copy.deepcopy(plain)
     fused = Fused(shared, layout, torch.float64, momentum=momentum)
-    images = torch.randn(6, *input_shape(architecture), dtype=torch.float64)
+    images = torch.randn(6, *image_shape(architecture), dtype=torch.float64)
     labels = torch.arange(6) % 2
 
     expected, (logits,) = plain(images), fused(images)
@@ -46,6 +53,12 @@ def check_equal(architecture, layout, momentum=0.1):
 @settings(max_examples=25)
 @given(architectures(), strategies.sampled_from(LAYOUTS))
 def test_outputs_gradients_and_statistics_are_exact(architecture, layout):
+    check_equal(architecture, layout)
+
+
+@settings(max_examples=60)
+@given(strategies.integers(0, 10**6).map(random_tree), strategies.sampled_from(LAYOUTS))
+def test_any_tree_is_exact(architecture, layout):
     check_equal(architecture, layout)
 
 
@@ -117,45 +130,3 @@ def test_the_cpus_own_kernels_are_right_on_tiny_grids(dtype):
             found = y, *torch.autograd.grad(y, (x, weight), layout.enter(upstream))
             for ours, theirs in zip(found, wanted, strict=True):
                 assert (ours - theirs).abs().max() <= 0.02 * theirs.abs().max(), (grid, node)
-
-
-@pytest.mark.parametrize(
-    "dtype", dict.fromkeys([torch.float32, training_dtype(torch.device("cpu"))]), ids=str
-)
-def test_separable_convolutions_are_right_in_the_cpus_own_kernels(dtype):
-    torch.manual_seed(0)
-    for grid, side, stride in itertools.product((2, 4, 7), (3, 5), (1, 2)):
-        node, layout = Conv(16, (side, side), stride, separable=True), BatchInner(groups=4)
-        shapes = (32, 24, grid, grid), (24, side, side, 1), (16, 1, 1, 24)
-        x, filters, kernel = given = [torch.randn(s).to(dtype).requires_grad_() for s in shapes]
-        depthwise = functional.conv2d(
-            x.double(), filters.double().movedim(-1, 1), None, stride, side // 2, groups=24
-        )
-        exact = functional.conv2d(depthwise, kernel.double().movedim(-1, 1))
-        upstream = torch.randn_like(exact).to(dtype)
-        wanted = layout.enter(exact), *torch.autograd.grad(exact, given, upstream.double())
-        y = layout.separably(layout.enter(x), filters, kernel, node)
-        found = y, *torch.autograd.grad(y, given, layout.enter(upstream))
-        for ours, theirs in zip(found, wanted, strict=True):
-            assert (ours - theirs).abs().max() <= 0.03 * theirs.abs().max(), (grid, node)
-
-
-@pytest.mark.parametrize(
-    ("dtype", "tolerance"), [(torch.float64, 1e-9), (torch.float32, 1e-4), (torch.bfloat16, 0.01)]
-)
-def test_narrow_normalization_equals_torchs(dtype, tolerance):
-    torch.manual_seed(0)
-    layout = BatchInner(groups=4)
-    images = torch.randn(64, 8, 16, 16) * 2 + torch.randn(64, 8, 1, 1) + 3
-    x, upstream = (layout.enter(t).to(dtype) for t in (images, images + torch.randn_like(images)))
-    assert narrow_norm.suits(x)
-    statistics, results = torch.rand(4, 8) + 0.5, []
-    for normalizer, precision in ((layout, dtype), (Layout(), torch.float64)):
-        state = [
-            row.to(torch.promote_types(precision, torch.float32), copy=True) for row in statistics
-        ]
-        inputs = [t.requires_grad_() for t in (x.to(precision, copy=True), *state[2:])]
-        y = normalizer.normalize(inputs[0], state, 0.1, 1e-3)
-        results.append([y, *torch.autograd.grad(y, inputs, upstream.to(precision)), *state[:2]])
-    for ours, theirs in zip(*results, strict=True):
-        assert (ours - theirs).norm() <= tolerance * theirs.norm()

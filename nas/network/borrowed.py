@@ -5,12 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
-from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
 from nas.errors import UserError
-from nas.network.flat import FlatParameters
 from nas.network.plain import Network
 from search_spaces import Head, Task
 from search_spaces.architecture import Borrowed
@@ -71,30 +68,3 @@ class BorrowedNetwork(Network):
 
     def forward_head(self, features: Tensor) -> Tensor:
         return self.head(features)  # timm has pooled them
-
-
-class Unfused:
-    """Trains any network in place, with the interface of `Fused`."""
-
-    def __init__(
-        self, network: Network, dtype: torch.dtype, *, momentum: float, dropout: float
-    ) -> None:
-        self.parameters = FlatParameters(network, dtype)
-        self.statistics = list(network.buffers())
-        self._trunk, self._dtype, self._dropout = network.stages.train(), dtype, dropout
-        self._leaves = {
-            name: self.parameters.merge([p]) for name, p in self._trunk.named_parameters()
-        }
-        self._weight, self._bias = (self.parameters.merge([p]) for p in network.head.parameters())
-        for module in network.modules():
-            if isinstance(module, nn.BatchNorm2d):
-                module.train(momentum > 0).momentum = momentum
-
-    def tapped(self, images: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        self.parameters.refresh()
-        values = {name: v.movedim(-1, 1) if v.ndim == 4 else v for name, v in self._leaves.items()}
-        is_mixed = self._dtype != self._weight.dtype
-        with torch.autocast(images.device.type, self._dtype, is_mixed, cache_enabled=False):
-            features = functional_call(self._trunk, values, (images,))
-        features = functional.dropout(features.to(self._weight.dtype), self._dropout)
-        return [functional.linear(features, self._weight, self._bias)], []

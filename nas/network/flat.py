@@ -5,19 +5,23 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from nas.network.plain import is_depthwise
+
 
 class FlatParameters:
     """Moves parameters into one buffer and leaves them as views of it.
 
-    The module keeps working and is always up to date. `filters` holds the convolution kernels,
-    channels last, and `others` everything else; both carry their gradients in `.grad`.
+    The module keeps working and is always up to date. `filters` holds the kernels that mix
+    channels, channels last, and `others` everything else; both carry their gradients in `.grad`.
     """
 
     def __init__(self, module: nn.Module, dtype: torch.dtype) -> None:
         parameters = list(module.parameters())
         like = parameters[0]
-        self.filters = like.new_zeros(sum(p.numel() for p in parameters if p.ndim == 4))
-        self.others = like.new_zeros(sum(p.numel() for p in parameters if p.ndim != 4))
+        convolutions = [each for each in module.modules() if isinstance(each, nn.Conv2d)]
+        self._mixing = {each.weight for each in convolutions if not is_depthwise(each)}
+        self.filters = like.new_zeros(sum(p.numel() for p in self._mixing))
+        self.others = like.new_zeros(sum(p.numel() for p in parameters) - len(self.filters))
         self.filters.grad = self._filter_gradients = torch.zeros_like(self.filters)
         self.others.grad = self._other_gradients = torch.zeros_like(self.others)
         self.gradients = self._filter_gradients, self._other_gradients
@@ -31,9 +35,9 @@ class FlatParameters:
     def merge(self, parameters: Sequence[Tensor]) -> Tensor:
         """One differentiable tensor that stacks the parameters along their first dimension.
 
-        Kernels come as [outputs, height, width, inputs], in the precision of the computation.
+        Filters come as [outputs, height, width, inputs], in the precision of the computation.
         """
-        is_filter = parameters[0].ndim == 4
+        is_filter = self.is_filter(parameters[0])
         parts = [p.detach().movedim(1, -1) if is_filter else p.detach() for p in parameters]
         stacked = torch.cat(parts)
         start = self._used[is_filter]
@@ -54,6 +58,9 @@ class FlatParameters:
         self._leaves.append(leaf.detach().requires_grad_())
         self._gradients.append(gradient)
         return self._leaves[-1]
+
+    def is_filter(self, parameter: Tensor) -> bool:
+        return parameter in self._mixing
 
     def refresh(self) -> None:
         """Round the kernels to the precision of the computation, after an update."""

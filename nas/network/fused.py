@@ -4,28 +4,38 @@ Three exact rewrites apply to every set of parallel branches:
 
 - their opening 1x1 convolutions become one;
 - an average pool moves behind its 1x1, where there are fewer channels;
-- their closing normalizations and ReLUs become one, after the concatenation.
+- their closing normalizations and activations become one, after the concatenation.
+
+A layer that has no fused form runs as its plain module.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from typing import Any, cast
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from nas.network import plain
 from nas.network.flat import FlatParameters, merge_buffers
-from nas.network.layouts import Layout, is_smoothing
-from nas.network.plain import Branches, ConvLayer, Network, PoolLayer, Shortcut, add
-from search_spaces.nodes import Conv
+from nas.network.layouts import Layout, Norm, is_smoothing
+from nas.network.plain import ACTIVATIONS, ConvLayer, GlobalPoolLayer, Network, PoolLayer
+from nas.network.unfused import Unfused
+from search_spaces.nodes import Activation, Conv, Depthwise
 
 _USUAL_MOMENTUM = 0.1
 
 Operation = Callable[[Tensor], Tensor]
-Open = tuple[list[Operation], list[ConvLayer]]
-"""Operations that stop short of the normalization and ReLU of these convolutions."""
+
+
+class _Open(NamedTuple):
+    """Operations that stop short of the normalization and activation of these convolutions."""
+
+    operations: list[Operation]
+    pending: list[ConvLayer]
 
 
 class Fused:
@@ -44,28 +54,26 @@ class Fused:
     ) -> None:
         """`auxiliary` has further classifiers, by the index of the block that each one reads.
 
-        `taps` are indices of blocks too. A `momentum` of 0 freezes the network's statistics.
+        A `momentum` of 0 freezes the network's statistics.
         """
-        self.parameters = FlatParameters(nn.ModuleList([network, *auxiliary.values()]), dtype)
-        self.statistics: list[Tensor] = []
-        self._layout, self._dtype, self._momentum, self._dropout = layout, dtype, momentum, dropout
-        self._resized = network.resized
-        blocks, self._taps = _blocks(network), taps
+        self.modules = nn.ModuleList([network, *auxiliary.values()])
+        self.parameters = FlatParameters(self.modules, dtype)
+        self._layout, self._dtype, self._dropout = layout, dtype, dropout
+        self._resized, self._taps = network.resized, taps
+        blocks, trunk = _blocks(network), _Fuser(self.parameters, layout, momentum)
         # The trunk is cut wherever something reads it.
         read = sorted({*auxiliary, *taps, len(blocks) - 1})
         self._stretches = {
-            end: self._close(self._chain(blocks[start + 1 : end + 1]))
+            end: trunk.operation(blocks[start + 1 : end + 1])
             for start, end in pairwise([-1, *read])
         }
         # New heads have inherited no statistics that could stay.
-        self._momentum = momentum or _USUAL_MOMENTUM
+        heads = _Fuser(self.parameters, layout, momentum or _USUAL_MOMENTUM)
         self._classifiers = [
-            *(
-                (i, self._classifier(_blocks(auxiliary[i]), auxiliary[i]))
-                for i in sorted(auxiliary)
-            ),
-            (read[-1], self._classifier([], network)),
+            (index, self._classifier(heads.operation(_blocks(head)), head))
+            for index, head in sorted(auxiliary.items())
         ]
+        self._classifiers.append((read[-1], self._classifier(trunk.operation([]), network)))
 
     def __call__(self, images: Tensor) -> list[Tensor]:
         """Logits in training mode: the network's own, then those of the auxiliary classifiers."""
@@ -76,47 +84,73 @@ class Fused:
         self.parameters.refresh()
         x, outputs = self._layout.enter(self._resized(images).to(self._dtype)), {}
         for end, stretch in self._stretches.items():
-            x = outputs[end] = _run(stretch, x)
-        logits = [classify(outputs[index]) for index, classify in self._classifiers]
-        return logits[::-1], [outputs[index] for index in self._taps]
+            x = outputs[end] = stretch(x)
+        logits = [classify(outputs[index]) for index, classify in reversed(self._classifiers)]
+        return logits, [outputs[index] for index in self._taps]
 
-    def _classifier(self, blocks: list[nn.Module], network: Network) -> Operation:
-        operations = self._close(self._chain(blocks))
+    def _classifier(self, before: Operation, network: Network) -> Operation:
         weight, bias = (self.parameters.merge([p]) for p in network.head.parameters())
+        layout, dropout = self._layout, self._dropout
 
         def classify(x: Tensor) -> Tensor:
-            features = self._layout.features(_run(operations, x), weight.dtype)
-            if self._dropout:
-                features = functional.dropout(features, self._dropout)
+            features = layout.features(before(x), weight.dtype)
+            if dropout:
+                features = functional.dropout(features, dropout)
             return functional.linear(features, weight, bias)
 
         return classify
 
-    def _chain(self, layers: Iterable[nn.Module], start: Open | None = None) -> Open:
-        chain = start or ([], [])
+
+class _Fuser:
+    """Turns plain modules into operations, and moves their weights into the flat buffers."""
+
+    def __init__(self, parameters: FlatParameters, layout: Layout, momentum: float) -> None:
+        self._parameters, self._layout, self._momentum = parameters, layout, momentum
+
+    def operation(self, layers: Iterable[nn.Module]) -> Operation:
+        return partial(_run, self._close(self._chain(layers)))
+
+    def _chain(self, layers: Iterable[nn.Module], start: _Open | None = None) -> _Open:
+        chain = start or _Open([], [])
         for layer in layers:
             operations, pending = self._layer(layer)
-            chain = self._close(chain) + operations, pending
+            chain = _Open(self._close(chain) + operations, pending)
         return chain
 
-    def _layer(self, layer: nn.Module) -> Open:
+    def _layer(self, layer: nn.Module) -> _Open:
+        layout = self._layout
         match layer:
             case ConvLayer():
-                return [self._convolution([layer])], [layer]
+                return _Open(self._convolution([layer]), [layer])
             case PoolLayer():
-                return [partial(self._layout.pool, node=layer.node)], []
-            case Branches():
+                return _Open([partial(layout.pool, node=layer.node)], [])
+            case GlobalPoolLayer():
+                return _Open([lambda x: layout.mean(x)[0]], [])
+            case nn.BatchNorm2d():
+                return _Open([self._normalization([layer], "linear")], [])
+            case plain.Branches():
                 return self._branches([list(branch.children()) for branch in layer])
-            case Shortcut():
-                body, node = self._close(self._chain(layer.body)), layer.node
-                return [lambda x: add(x, _run(body, x), node)], []
-        raise TypeError(f"no fused form for {type(layer).__name__}")
+            case plain.Shares():
+                chains = [self._chain(branch.children()) for branch in layer]
+                return self._side_by_side(partial(layout.part, widths=layer.widths), chains)
+            case plain.Shortcut():
+                body, node = self.operation(layer.body), layer.node
+                return _Open([lambda x: plain.add(x, body(x), node)], [])
+            case plain.Gated() if isinstance(layer.body[0], GlobalPoolLayer):
+                return _Open([partial(_gate, layout, self.operation(list(layer.body)[1:]))], [])
+        unfused = Unfused(layer, self._parameters, layout.for_images, self._momentum)
+        return _Open([partial(layout.as_images, operation=unfused)], [])
 
-    def _branches(self, branches: list[list[nn.Module]]) -> Open:
+    def _branches(self, branches: list[list[nn.Module]]) -> _Open:
         openers = [_opener(branch) for branch in branches]
         shared = [opener for opener in openers if opener is not None]
-        entry = self._convolution(shared) if shared else None
-        widths = [opener.conv.out_channels for opener in shared]
+        entry = self._convolution(shared) if shared else []
+        widths, layout = [opener.conv.out_channels for opener in shared], self._layout
+
+        def hand_out(x: Tensor) -> list[Tensor]:
+            merged = _run(entry, x)
+            pieces = iter(layout.part(merged, widths) if len(shared) > 1 else [merged])
+            return [x if opener is None else next(pieces) for opener in openers]
 
         chains = []
         for branch, opener in zip(branches, openers, strict=True):
@@ -124,82 +158,79 @@ class Fused:
                 chains.append(self._chain(branch))
             else:
                 at = branch.index(opener)
-                moved, _ = self._chain(branch[:at])
-                pack: list[Operation] = [self._layout.pack] if len(branch) > 1 else []
-                chains.append(self._chain(branch[at + 1 :], (pack + moved, [opener])))
+                moved = self._chain(branch[:at]).operations
+                chains.append(self._chain(branch[at + 1 :], _Open(moved, [opener])))
+        return self._side_by_side(hand_out, chains)
 
-        deferred = all(pending and all(map(_is_standard, pending)) for _, pending in chains)
-        bodies = [chain[0] if deferred else self._close(chain) for chain in chains]
+    def _side_by_side(
+        self, hand_out: Callable[[Tensor], Sequence[Tensor]], chains: Sequence[_Open]
+    ) -> _Open:
+        pending = [layer for chain in chains for layer in chain.pending]
+        endings = {(layer.node.norm, layer.node.activation) for layer in pending}
+        if len(endings) == 1 and all(chain.pending for chain in chains):
+            bodies = [chain.operations for chain in chains]
+        else:
+            bodies, pending = list(map(self._close, chains)), []
+        layout = self._layout
+        return _Open([lambda x: layout.join(list(map(_run, bodies, hand_out(x))))], pending)
 
-        def run(x: Tensor) -> Tensor:
-            slices = iter(entry(x).split(widths, 1) if entry else ())
-            inputs = [x if opener is None else next(slices) for opener in openers]
-            return cast(Tensor, _Join.apply(self._layout, *map(_run, bodies, inputs)))
+    def _convolution(self, layers: Sequence[ConvLayer]) -> list[Operation]:
+        """Several layers are 1x1 convolutions of one input."""
+        node, filters, layout = layers[0].node, layers[0].depthwise, self._layout
+        kernel = self._parameters.merge([layer.conv.weight for layer in layers])
+        if isinstance(node, Depthwise):
+            return [partial(layout.depthwise, kernel=kernel, node=node)]
+        if filters is None:
+            return [partial(layout.convolve, kernel=kernel, node=node)]
+        window = Depthwise(node.kernel, node.stride, node.padded, dilation=node.dilation)
+        return [
+            partial(layout.depthwise, kernel=self._parameters.merge([filters.weight]), node=window),
+            partial(layout.convolve, kernel=kernel, node=Conv(node.channels)),
+        ]
 
-        return [run], [layer for _, pending in chains for layer in pending] if deferred else []
-
-    def _convolution(self, layers: Sequence[ConvLayer]) -> Operation:
-        kernel = self.parameters.merge([layer.conv.weight for layer in layers])
-        node, depthwise = cast(Conv, layers[0].node), layers[0].depthwise
-        if depthwise is None:
-            return partial(self._layout.convolve, kernel=kernel, node=node)
-        filters = self.parameters.merge([depthwise.weight])
-        return partial(self._layout.separably, filters=filters, kernel=kernel, node=node)
-
-    def _close(self, chain: Open) -> list[Operation]:
-        """Add the normalization (or the bias) and the ReLU that are still owed."""
+    def _close(self, chain: _Open) -> list[Operation]:
+        """Add the normalization (or the bias) and the activation that are still owed."""
         operations, pending = chain
         if not pending:
             return operations
-        first = pending[0]
-        finish: Operation
-        if first.norm is None:
-            bias = self.parameters.merge([cast(Tensor, first.conv.bias)])
-
-            def finish(x: Tensor) -> Tensor:
-                return (x.movedim(1, -1) + bias.to(x.dtype)).movedim(-1, 1)
-        else:
+        activation = pending[0].node.activation
+        if pending[0].node.norm:
             norms = [cast(nn.BatchNorm2d, layer.norm) for layer in pending]
-            state = (
-                merge_buffers([cast(Tensor, norm.running_mean) for norm in norms]),
-                merge_buffers([cast(Tensor, norm.running_var) for norm in norms]),
-                self.parameters.merge([norm.weight for norm in norms]),
-                self.parameters.merge([norm.bias for norm in norms]),
-            )
-            self.statistics += state[:2]
-            finish = partial(
-                self._layout.normalize, state=state, momentum=self._momentum, epsilon=first.norm.eps
-            )
-        return [*operations, finish, *([torch.relu_] if first.node.activation == "relu" else [])]
+            return [*operations, self._normalization(norms, activation)]
+        bias = self._parameters.merge([cast(Tensor, layer.conv.bias) for layer in pending])
+
+        def add_bias(x: Tensor) -> Tensor:
+            return x + bias.to(x.dtype).view(-1, *[1] * (x.ndim - 2))
+
+        return [*operations, add_bias, ACTIVATIONS[activation]]
+
+    def _normalization(self, norms: list[nn.BatchNorm2d], activation: Activation) -> Operation:
+        merged = Norm(
+            merge_buffers([cast(Tensor, norm.running_mean) for norm in norms]),
+            merge_buffers([cast(Tensor, norm.running_var) for norm in norms]),
+            self._parameters.merge([norm.weight for norm in norms]),
+            self._parameters.merge([norm.bias for norm in norms]),
+            self._momentum,
+            norms[0].eps,
+        )
+        return partial(self._layout.normalize, norm=merged, activation=activation)
 
 
-class _Join(torch.autograd.Function):
-    """Concatenation that hands each branch a packed gradient: strided ones miss fast kernels."""
-
-    @staticmethod
-    def forward(context: Any, layout: Layout, *parts: Tensor) -> Tensor:
-        context.layout, context.widths = layout, [part.shape[1] for part in parts]
-        joined = torch.cat([part.movedim(1, -1) for part in parts], -1)
-        # Detached, because autograd forbids changing a view in place.
-        return layout.pack(joined.movedim(-1, 1)).detach()
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *map(context.layout.pack, gradient.split(context.widths, 1))
+def _gate(layout: Layout, factors: Operation, x: Tensor) -> Tensor:
+    means, x = layout.mean(x)
+    return layout.multiply(x, factors(means))
 
 
 def _blocks(network: Network) -> list[nn.Module]:
-    return [block for stage in network.stages for block in stage.children()]
+    """A timm model is a single block."""
+    stages = (stage if type(stage) is nn.Sequential else [stage] for stage in network.stages)
+    return [block for stage in stages for block in stage]
 
 
 def _run(operations: Iterable[Operation], x: Tensor) -> Tensor:
     for operation in operations:
         x = operation(x)
     return x
-
-
-def _is_standard(layer: ConvLayer) -> bool:
-    return layer.node.norm and layer.node.activation == "relu"
 
 
 def _opener(branch: list[nn.Module]) -> ConvLayer | None:
@@ -211,4 +242,5 @@ def _opener(branch: list[nn.Module]) -> ConvLayer | None:
             pass
         case _:
             return None
-    return layer if layer.node == Conv(layer.conv.out_channels) else None
+    is_pointwise = replace(layer.node, activation="relu") == Conv(layer.conv.out_channels)
+    return layer if is_pointwise else None

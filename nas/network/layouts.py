@@ -1,23 +1,32 @@
-"""Orders for activations in memory, and the operations that depend on the order.
+"""Orders for activations in memory, and a training's operations in torch's own kernels.
 
-In all of them, channels are dimension 1.
+In all layouts, channels are dimension 1. One rule holds for every backward pass: torch's gradient
+of an average pool never gets channels-last data, since it is reported to be wrong for that on CUDA
+(pytorch/pytorch#188344) and MPS (#175190). On MPS nothing at all is channels-last.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from nas.network import narrow_norm
-from nas.network.plain import pool
-from search_spaces.nodes import Conv, Pool
-from search_spaces.rewriting import useful_kernel
+from nas.network.plain import ACTIVATIONS, pool
+from search_spaces.nodes import Activation, Conv, Depthwise, Pool
 
-NormState = tuple[Tensor, Tensor, Tensor, Tensor]
-"""Running mean, running variance, weight and bias."""
+
+class Norm(NamedTuple):
+    """A batch normalization. Without momentum, the running statistics stay, and are used."""
+
+    mean: Tensor
+    variance: Tensor
+    weight: Tensor
+    bias: Tensor
+    momentum: float
+    epsilon: float
 
 
 @dataclass(frozen=True)
@@ -26,91 +35,75 @@ class Layout:
 
     memory_format: torch.memory_format = torch.channels_last
 
+    @property
+    def for_images(self) -> "Layout":
+        """The layout inside `as_images`."""
+        return self
+
     def enter(self, images: Tensor) -> Tensor:
         return self.pack(images)
 
-    def convolve(self, x: Tensor, kernel: Tensor, node: Conv) -> Tensor:
-        kernel = self.pack(kernel.movedim(-1, 1))
-        return functional.conv2d(x, kernel, None, node.stride, node.padding)
-
-    def separably(self, x: Tensor, filters: Tensor, kernel: Tensor, node: Conv) -> Tensor:
-        return self.convolve(_depthwise(x, filters, node), kernel, Conv(node.channels))
-
-    def pool(self, x: Tensor, node: Pool) -> Tensor:
-        return _Smooth.apply(x, node) if is_smoothing(node) else pool(x, node)
-
-    def normalize(self, x: Tensor, state: NormState, momentum: float, epsilon: float) -> Tensor:
-        """Without momentum, the running statistics stay, and are used instead of the batch's."""
-        return functional.batch_norm(x, *state, momentum > 0, momentum, epsilon)
-
     def pack(self, x: Tensor) -> Tensor:
         """The tensor without gaps, such as a slice of channels has."""
+        if self.memory_format == torch.contiguous_format:
+            return _channels_first(x)
         return x.contiguous(memory_format=self.memory_format)
 
-    def features(self, x: Tensor, dtype: torch.dtype) -> Tensor:
-        return x.mean((2, 3), dtype=dtype)
-
-
-@dataclass(frozen=True, kw_only=True)
-class BatchInner(Layout):
-    """[groups, channels, height, width, images of a group]: halves convolutions' time on a CPU.
-
-    oneDNN's inner loop runs along the last spatial dimension, and a row of 2 to 14 cells, most of
-    them at a border, cannot keep it busy. With images as a third dimension, that loop is long
-    and has no borders, and taps that fall on padding are skipped for all images at once.
-    """
-
-    groups: int
-    memory_format: torch.memory_format = torch.channels_last_3d
-
-    def enter(self, images: Tensor) -> Tensor:
-        grouped = images.unflatten(0, (self.groups, -1))
-        return grouped.permute(0, 3, 4, 1, 2).contiguous().movedim(-1, 1)
+    def as_images(self, x: Tensor, operation: Callable[[Tensor], Tensor]) -> Tensor:
+        """Apply what expects [batch, channels, height, width]."""
+        return self.pack(operation(x))
 
     def convolve(self, x: Tensor, kernel: Tensor, node: Conv) -> Tensor:
-        cells = x.movedim(1, -1)
-        _, height, width, _, _ = cells.shape
-        if node.padded and (useful := useful_kernel(node, height, width)) != node.kernel:
-            kernel, node = central_taps(kernel, useful, rows_axis=1), replace(node, kernel=useful)
-        (rows, columns), (above, beside), stride = node.kernel, node.padding, node.stride
+        """The kernel is [outputs, rows, columns, inputs], in the precision of x."""
+        kernel = self.pack(kernel.movedim(-1, 1))
+        return functional.conv2d(x, kernel, None, node.stride, node.padding, node.dilation)
 
-        if rows == columns == 1:
-            cells = cells if stride == 1 else cells[:, ::stride, ::stride]
-            return functional.linear(cells, kernel.flatten(1)).movedim(-1, 1)
-
-        if 1 in node.kernel and stride == 1 and node.padded:
-            # A line of taps needs two dimensions only: its own, and all that lie behind it.
-            planes = (cells.flatten(0, 1) if rows == 1 else cells.flatten(2, 3)).movedim(-1, 1)
-            line = kernel.flatten(1, 2).unsqueeze(2).movedim(-1, 1)
-            planes = functional.conv2d(planes, line, padding=(above + beside, 0))
-            return planes.movedim(1, -1).reshape(*cells.shape[:-1], -1).movedim(-1, 1)
-
-        if rows + stride - 1 > height:
-            # Left to pad this dimension itself, oneDNN returns garbage for the kernel's gradient.
-            x = functional.pad(cells, (0, 0, 0, 0, 0, 0, above, above)).movedim(-1, 1)
-            above = 0
-        cube = kernel.unsqueeze(3).movedim(-1, 1)
-        return functional.conv3d(x, cube, None, (stride, stride, 1), (above, beside, 0))
-
-    def separably(self, x: Tensor, filters: Tensor, kernel: Tensor, node: Conv) -> Tensor:
-        _, channels, height, _, images = x.shape
-        if node.kernel != (3, 3) or not node.padded or height < 4 or channels < 24:
-            # oneDNN's depthwise gradient is fast for nothing else: the dense product beats it.
-            return self.convolve(x, kernel * filters.transpose(0, -1), node)
-        filters, unstrided = filters.repeat(images, 1, 1, 1), replace(node, stride=1)
-        x = _on_planes(x, lambda planes: _depthwise(planes, filters, unstrided))
-        return self.convolve(x, kernel, Conv(node.channels, stride=node.stride))
+    def depthwise(self, x: Tensor, kernel: Tensor, node: Depthwise) -> Tensor:
+        """The kernel is [channels, 1, rows, columns], and has not been rounded."""
+        window = node.stride, node.padding, node.dilation
+        return functional.conv2d(x, kernel.to(x.dtype), None, *window, groups=len(kernel))
 
     def pool(self, x: Tensor, node: Pool) -> Tensor:
-        return _on_planes(x, lambda planes: Layout().pool(planes, node))
+        if is_smoothing(node):
+            return _Smooth.apply(x, node)
+        return pool(x, node) if node.kind == "max" else self.average(x, partial(pool, node=node))
 
-    def normalize(self, x: Tensor, state: NormState, momentum: float, epsilon: float) -> Tensor:
-        if momentum and narrow_norm.suits(x):
-            return narrow_norm.NarrowNorm.apply(x, *state, momentum, epsilon)
-        return super().normalize(x, state, momentum, epsilon)
+    def average(self, x: Tensor, torchs_pool: Callable[[Tensor], Tensor]) -> Tensor:
+        """Apply one of torch's average pools within the rule."""
+        return self.pack(_channels_first(torchs_pool(_channels_first(x))))
+
+    def normalize(self, x: Tensor, norm: Norm, activation: Activation) -> Tensor:
+        x = functional.batch_norm(x, *norm[:4], norm.momentum > 0, norm.momentum, norm.epsilon)
+        return ACTIVATIONS[activation](x)
+
+    def mean(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean on a grid of one cell, and what any other reader of x should take for it."""
+        return self.pack(x.mean((2, 3), keepdim=True)), x
+
+    def multiply(self, x: Tensor, factors: Tensor) -> Tensor:
+        return x * factors
+
+    def products(self, x: Tensor, y: Tensor) -> Tensor:
+        """The sum of x * y over the grid, as [batch, channels]."""
+        return (x * y).sum((2, 3))
 
     def features(self, x: Tensor, dtype: torch.dtype) -> Tensor:
-        return x.movedim(1, -1).mean((1, 2), dtype=dtype).flatten(0, 1)
+        """The mean over the grid, as [batch, channels]."""
+        return x.mean((2, 3), dtype=dtype)
+
+    def join(self, pieces: Sequence[Tensor]) -> Tensor:
+        """Concatenation, whose gradient is packed: strided ones miss the fast kernels."""
+        return _Join.apply(self, *pieces)
+
+    def part(self, x: Tensor, widths: Sequence[int]) -> tuple[Tensor, ...]:
+        """The reverse of `join`."""
+        return _Part.apply(self, x, widths)
+
+    def _joined(self, pieces: Sequence[Tensor]) -> Tensor:
+        return self.pack(torch.cat([piece.movedim(1, -1) for piece in pieces], -1).movedim(-1, 1))
+
+    def _parted(self, x: Tensor, widths: Sequence[int]) -> tuple[Tensor, ...]:
+        return tuple(self.pack(piece.clone()) for piece in x.split(list(widths), 1))
 
 
 def central_taps(kernel: Tensor, size: tuple[int, int], rows_axis: int = 2) -> Tensor:
@@ -120,28 +113,43 @@ def central_taps(kernel: Tensor, size: tuple[int, int], rows_axis: int = 2) -> T
     return kernel
 
 
-def _depthwise(x: Tensor, filters: Tensor, node: Conv) -> Tensor:
-    filters = filters.movedim(-1, 1)
-    return functional.conv2d(x, filters, None, node.stride, node.padding, 1, len(filters))
-
-
-def _on_planes(x: Tensor, operation: Callable[[Tensor], Tensor]) -> Tensor:
-    """For what treats channels and images alike, so that together they fill the registers."""
-    planes = operation(x.movedim(1, -1).flatten(3).movedim(-1, 1))
-    return planes.movedim(1, -1).unflatten(3, (-1, x.shape[1])).movedim(-1, 1)
-
-
 def is_smoothing(node: Pool) -> bool:
     """Whether the pool is an average that keeps the grid."""
     return node.kind == "average" and node.stride == 1 and node.padded and node.kernel % 2 == 1
 
 
-class _Smooth(torch.autograd.Function):
-    """Average pooling whose gradient is again an average.
+def _channels_first(x: Tensor) -> Tensor:
+    """The tensor, and later its gradient, in torch's plain order.
 
-    Torch's own channels-last gradient is several times slower on a CPU, and is reported to be
-    wrong on CUDA (pytorch/pytorch#188344) and MPS (#175190).
+    `contiguous` would leave the gradient, and the strides of a 1x1 kernel, channels-last.
     """
+    return x.reshape(-1).view(x.shape)
+
+
+class _Join(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, layout: Layout, *pieces: Tensor) -> Tensor:
+        context.layout, context.widths = layout, [piece.shape[1] for piece in pieces]
+        return layout._joined(pieces).detach()  # autograd forbids changing a view in place
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *context.layout._parted(gradient, context.widths)
+
+
+class _Part(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, layout: Layout, x: Tensor, widths: list[int]) -> tuple[Tensor, ...]:
+        context.layout = layout
+        return tuple(piece.detach() for piece in layout._parted(x, widths))
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[None, Tensor, None]:
+        return None, context.layout._joined(gradients), None
+
+
+class _Smooth(torch.autograd.Function):
+    """Average pooling whose gradient is again an average."""
 
     @staticmethod
     def forward(context: Any, x: Tensor, node: Pool) -> Tensor:

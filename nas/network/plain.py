@@ -57,6 +57,19 @@ def build(architecture: Architecture) -> Network:
     return Network(architecture)
 
 
+class DepthwiseConv2d(nn.Conv2d):
+    """Filters each channel by itself. With one channel, only its class would tell."""
+
+    def __init__(self, channels: int, node: Conv | Depthwise, bias: bool) -> None:
+        window = node.kernel, node.stride, node.padding, node.dilation
+        super().__init__(channels, channels, *window, groups=channels, bias=bias)
+
+
+def is_depthwise(conv: nn.Conv2d) -> bool:
+    """Of our own modules or of timm's."""
+    return isinstance(conv, DepthwiseConv2d) or 1 < conv.groups == conv.in_channels
+
+
 class ConvLayer(nn.Module):
     """A `Conv` or a `Depthwise`, with its normalization and activation."""
 
@@ -64,13 +77,16 @@ class ConvLayer(nn.Module):
         super().__init__()
         self.node = node
         inputs, outputs = shape.channels, node.measure(shape).shape.channels
-        window = node.kernel, node.stride, node.padding, node.dilation
         self.depthwise = None
-        if isinstance(node, Conv) and node.separable:
-            self.depthwise = nn.Conv2d(inputs, inputs, *window, groups=inputs, bias=False)
-            window = (1, 1), 1, (0, 0), 1
-        groups = inputs if isinstance(node, Depthwise) else 1
-        self.conv = nn.Conv2d(inputs, outputs, *window, groups=groups, bias=not node.norm)
+        self.conv: nn.Conv2d
+        if isinstance(node, Depthwise):
+            self.conv = DepthwiseConv2d(inputs, node, bias=not node.norm)
+        elif node.separable:
+            self.depthwise = DepthwiseConv2d(inputs, node, bias=False)
+            self.conv = nn.Conv2d(inputs, outputs, 1, bias=not node.norm)
+        else:
+            window = node.kernel, node.stride, node.padding, node.dilation
+            self.conv = nn.Conv2d(inputs, outputs, *window, bias=not node.norm)
         self.norm = nn.BatchNorm2d(outputs, epsilon) if node.norm else None
 
     def forward(self, x: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from itertools import cycle, islice
 import torch
 
 from nas.machine import cpu_cores, memory_bytes
-from nas.network.layouts import BatchInner, Layout
+from nas.network.layouts import Layout
 
 LARGEST_BATCH_INNER_SIZE = 160
 BYTES_PER_WORKER = 1_500_000_000
@@ -44,11 +44,13 @@ def describe(device: torch.device) -> str:
 
 def training_layout(device: torch.device, size: int, batch_size: int) -> Layout:
     """Batch-inner pays where oneDNN's x86 kernels meet small grids."""
-    on_x86 = device.type == "cpu" and torch.cpu.get_capabilities()["architecture"] == "x86_64"
-    # Torch keeps fp32 convolutions of a single group away from oneDNN.
-    groups = math.gcd(batch_size, 4)
-    if on_x86 and size <= LARGEST_BATCH_INNER_SIZE and groups > 1:
-        return BatchInner(groups=groups)
+    if device.type == "cpu" and torch.cpu.get_capabilities()["architecture"] == "x86_64":
+        from nas.network.x86 import BatchInner, Compiled  # nothing else needs Numba
+
+        # Torch keeps fp32 convolutions of a single group away from oneDNN.
+        groups = math.gcd(batch_size, 4)
+        suits_batch_inner = size <= LARGEST_BATCH_INNER_SIZE and groups > 1
+        return BatchInner(groups=groups) if suits_batch_inner else Compiled()
     # MPS has a record of wrong channels-last gradients.
     return Layout(torch.contiguous_format if device.type == "mps" else torch.channels_last)
 

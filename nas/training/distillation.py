@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from nas.network.borrowed import Unfused
 from nas.network.fused import Fused
 from nas.network.plain import Network
 from nas.training.inheritance import Echo
@@ -30,7 +29,7 @@ def mixed(images: Tensor) -> Tensor:
 class Distillation:
     """How far a network is from its parent, which is in the same form and taps the same places."""
 
-    def __init__(self, parent: Fused | Unfused, echoes: Sequence[Echo]) -> None:
+    def __init__(self, parent: Fused, echoes: Sequence[Echo]) -> None:
         self._parent, self._echoes = parent, echoes
 
     def __call__(self, images: Tensor, logits: Tensor, features: Sequence[Tensor]) -> Tensor:

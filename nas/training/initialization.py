@@ -7,7 +7,7 @@ from torch import nn
 
 from nas.network.borrowed import BorrowedNetwork
 from nas.network.plain import ConvLayer, Network, build
-from search_spaces import Architecture
+from search_spaces import Architecture, Depthwise
 from search_spaces.architecture import Borrowed
 
 _NOISE = 0.3  # of the usual random weights
@@ -25,7 +25,10 @@ def initialized(architecture: Architecture, start: str) -> Network:
         # Torch's default shrinks the signal at every layer, and only normalization restores it.
         unnormalized = layer.norm is None and layer.node.activation == "relu"
         # The first layer has too few inputs to copy; its random filters are the useful ones.
-        if start == "linear" and layer.conv.in_channels > architecture.channels:
+        if isinstance(layer.node, Depthwise):
+            if start == "linear":
+                _hand_on(layer.conv, _GAIN)
+        elif start == "linear" and layer.conv.in_channels > architecture.channels:
             _hand_on(layer.conv, 1.0 if unnormalized else _GAIN)
         elif unnormalized:
             nn.init.kaiming_normal_(layer.conv.weight)

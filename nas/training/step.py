@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from nas.data.batches import Feed, Split
-from nas.network.borrowed import BorrowedNetwork, Unfused
+from nas.network.borrowed import BorrowedNetwork
 from nas.network.fused import Fused
 from nas.network.plain import Network
 from nas.training.devices import training_layout
@@ -47,10 +47,10 @@ class Step:
         self._position = torch.zeros(1, dtype=torch.long, device=device)
 
         layout = training_layout(device, train.size, recipe.batch_size // world_size())
+        if isinstance(network, BorrowedNetwork):
+            layout = layout.for_images
 
-        def fused(network: Network, taps: list[int], **options: Any) -> Fused | Unfused:
-            if isinstance(network, BorrowedNetwork):
-                return Unfused(network, dtype, **options)
+        def fused(network: Network, taps: list[int], **options: Any) -> Fused:
             return Fused(network, layout, dtype, taps=taps, **options)
 
         # In a very short training, the usual 0.1 would not forget the initial statistics.
@@ -109,7 +109,7 @@ class Step:
         moments = [
             t for o in self._optimizers for state in o.state.values() for t in state.values()
         ]
-        statistics = self._fused.statistics
+        statistics = self._fused.modules.buffers()
         return [self._position, self.losses, flat.filters, flat.others, *statistics, *moments]
 
     def restore(self, state: list[Tensor]) -> None:
