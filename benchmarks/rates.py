@@ -24,7 +24,7 @@ def main() -> None:
     networks = {name: Store(run).architecture(row["fingerprint"]) for name, row in rows.items()}
     jobs = {
         name: [plan.job(network).at_rate(factor) for factor in FACTORS]
-        for name, network in (networks | plan.guests).items()
+        for name, network in (networks | plan.baselines_at_own_cost).items()
     }
     with trainings_for(plan) as trainings:
         outcomes = trainings.run_all(job for own in jobs.values() for job in own)

@@ -18,7 +18,7 @@ kept, and what you leave out stays as in the search. Repeat the command to conti
   compare.budgets=[2.5M,5M]     lower budgets to compare at as well
   compare.rates=[0.5,1,2]       each entrant gets its best of these multiples of the learning rate
   baselines=[inception_v3]      families, fitted to each budget
-  baselines=[inception_v3@20M,timm:resnet18,FILE.json]      and rivals at a cost of their own
+  baselines=[inception_v3@20M,timm:resnet18,FILE.json]      and baselines at a cost of their own
   device=auto workers=auto launcher=local|slurm
   data.path=DIR data.cache=DIR  if they have moved
 

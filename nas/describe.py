@@ -9,13 +9,14 @@ if TYPE_CHECKING:
     from nas.config.settings import DescribeSettings
 
 USAGE = """
-usage: python -m nas.describe arch=NAME|FILE.json|EXPORT [OPTION=VALUE ...]
+usage: python -m nas.describe arch=NAME|timm:NAME|FILE.json|EXPORT [OPTION=VALUE ...]
 
 Prints a network's shapes, FLOPs and parameters stage by stage, checks it against the design
 principles, and draws each distinct module as SVG. One FLOP is one multiply-add.
 
   arch=inception_v1|inception_v2|inception_v3|inception_v4|inception_resnet_v1|inception_resnet_v2
   arch=cifar10_4820k            or another network that we found; a wrong name lists them
+  arch=timm:resnet18            any model of timm's: its cost only
   knobs.stage_a.depth=2         change a family's network; knobs.stages.* changes all stages
   data.size=32 channels=1 classes=10      (default: as published, or as in the file)
   budget.flops=20M              at the largest width that fits; also budget.params
@@ -35,6 +36,7 @@ def main(settings: "DescribeSettings") -> None:
     from nas.config.architectures import Source
     from nas.files import write_whole
     from nas.results.description import describe
+    from search_spaces import TimmModel
     from search_spaces.diagram import diagrams
 
     source = Source(settings.arch, settings.knobs)
@@ -44,6 +46,8 @@ def main(settings: "DescribeSettings") -> None:
     if source.stored:
         architecture = replace(architecture, parent=source.stored.parent)
     print(describe(source.name, architecture, settings.principles.thresholds()))
+    if isinstance(architecture, TimmModel):
+        return
 
     folder = Path(settings.out).expanduser()
     if settings.out == "auto":

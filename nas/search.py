@@ -28,8 +28,8 @@ Effort
   search.trials=40              architectures to try in all; raise it to extend a finished search
   search.minutes=30             or the time to search for; the comparison comes on top
   search.sampler=default|random|tpe|nsga2|gp
-  baselines=[inception_v1]      the hand-designed rivals (default: v3, v4 and the space's own)
-  baselines=[inception_v3@20M,timm:resnet18,FILE.json]      and rivals at a cost of their own
+  baselines=[inception_v1]      the hand-designed baselines (default: v3, v4 and the space's own)
+  baselines=[inception_v3@20M,timm:resnet18,FILE.json]      and baselines at a cost of their own
   compare.seeds=5               fresh seeds for each entrant (default: 3)
   compare.budgets=[5M,10M]      lower budgets to compare at as well
 {TRAINING_OPTIONS}

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from nas.data.preprocessing import Preprocessing
 from nas.network.plain import Network
-from search_spaces import Architecture, Concat, Conv, GlobalPool, Head, Pool, reference
+from search_spaces import Architecture, Concat, Conv, GlobalPool, Head, Pool, TimmModel, reference
 from search_spaces.cost import Block, image_shape, parts, walk
 from search_spaces.families import FAMILIES
 from search_spaces.nodes import Chain, Node, Shape
@@ -42,10 +42,10 @@ class TimmNetwork(Network):
         drop_rate: float = 0.0,
     ) -> None:
         super().__init__(replace(cfg, channels=in_chans))
-        self._unpooled = _unpooled_stages(self.architecture)
-        self.num_features = _features(self.architecture).channels
+        self._unpooled = _unpooled_stages(self.tree)
+        self.num_features = _features(self.tree).channels
         self.head_hidden_size = self.head.in_features
-        self.feature_info = _feature_info(self.architecture)
+        self.feature_info = _feature_info(self.tree)
         self.head_drop = nn.Dropout(drop_rate)
         self.reset_classifier(num_classes, global_pool)
 
@@ -62,11 +62,11 @@ class TimmNetwork(Network):
         self.head = head.to(like.device, like.dtype)
         self.num_classes = num_classes
         if num_classes:
-            self.architecture = replace(self.architecture, head=Head(num_classes))
+            self.architecture = replace(self.tree, head=Head(num_classes))
 
     def group_matcher(self, coarse: bool = False) -> dict[str, str]:
         """One group for each stage, for timm's layer-wise learning rates."""
-        return {stage.name: rf"^stages\.{stage.name}\." for stage in self.architecture.stages}
+        return {stage.name: rf"^stages\.{stage.name}\." for stage in self.tree.stages}
 
     def forward_features(self, images: Tensor) -> Tensor:
         x = self.resized(images)
@@ -120,6 +120,8 @@ def nas_network(
     if tree is None:
         raise ValueError('nas_network needs tree=; for an export, ask for "local-dir:FOLDER"')
     architecture = Architecture.from_json(json.dumps(tree))
+    if isinstance(architecture, TimmModel):
+        raise ValueError(f"this is not a tree; ask timm for {architecture.model}")
     is_adapted = pretrained and options.get("in_chans") not in (None, architecture.channels)
     if is_adapted and not _first_convolutions(_blocks(architecture)):
         raise ValueError(

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from nas.config.settings import TrainSettings
 
 USAGE = f"""
-usage: python -m nas.train arch=NAME|FILE.json|EXPORT [OPTION=VALUE ...]
+usage: python -m nas.train arch=NAME|timm:NAME|FILE.json|EXPORT [OPTION=VALUE ...]
        torchrun --standalone --nproc-per-node=4 -m nas.train ...
 
 Trains one network, tests it and exports it. One FLOP is one multiply-add.
@@ -16,6 +16,7 @@ Trains one network, tests it and exports it. One FLOP is one multiply-add.
 The network
   arch=inception_v1|inception_v2|inception_v3|inception_v4|inception_resnet_v1|inception_resnet_v2
   arch=cifar10_4820k            or another network that we found; a wrong name lists them
+  arch=timm:resnet18            any model of timm's, as it is; a budget can only refuse it
   knobs.stage_a.depth=2         change a family's network; knobs.stages.* changes all stages
   budget.flops=20M              at the largest width that fits; also budget.params
   init=pretrained               start from ImageNet weights: timm's, or those in weights=FILE

@@ -1,6 +1,6 @@
 """What can be built: Inception architectures, their cost and the spaces around them."""
 
-from search_spaces.architecture import Architecture, Head, Stage
+from search_spaces.architecture import AnyArchitecture, Architecture, Head, Stage, TimmModel
 from search_spaces.baselines import reference
 from search_spaces.budget import Budget
 from search_spaces.cost import Cost, cost
@@ -22,6 +22,7 @@ from search_spaces.nodes import (
 from search_spaces.space import Space
 
 __all__ = [
+    "AnyArchitecture",
     "Architecture",
     "BatchNorm",
     "Budget",
@@ -40,6 +41,7 @@ __all__ = [
     "Split",
     "Stage",
     "Task",
+    "TimmModel",
     "cost",
     "reference",
     "squeeze_and_excite",

@@ -1,4 +1,4 @@
-"""The frozen tree that describes a network, with its JSON form and fingerprint."""
+"""What describes a network, with its JSON form and fingerprint: a tree, or a model of timm's."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ from typing import Any, get_args
 from search_spaces import nodes
 from search_spaces.nodes import Activation, Chain
 
-TIMM = "timm:"  # before the name of a borrowed model
+TIMM = "timm:"  # before the name of a timm model
 FORMAT = 1
+_TIMM_MODEL_IN_JSON = {"type": "Borrowed", "stages": []}  # fingerprints depend on this spelling
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +31,23 @@ class Head:
     classes: int
 
 
+class _Stored:
+    """A frozen dataclass that runs and exports keep as JSON."""
+
+    __slots__ = ()
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for equal trees, in every process and release."""
+        text = json.dumps(_encode(self), sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **_encode(self)}, indent=1)
+
+
 @dataclass(frozen=True, slots=True)
-class Architecture:
+class Architecture(_Stored):
     """A whole network for square images of `size` pixels and `channels` colours."""
 
     size: int
@@ -48,41 +64,49 @@ class Architecture:
     def blocks(self) -> Chain:
         return tuple(block for stage in self.stages for block in stage.blocks)
 
-    @property
-    def fingerprint(self) -> str:
-        """Equal for equal trees, in every process and release."""
-        text = json.dumps(_encode(self), sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-    def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, **_encode(self)}, indent=1)
-
     @staticmethod
-    def from_json(text: str | bytes) -> Architecture:
+    def from_json(text: str | bytes) -> AnyArchitecture:
+        """A tree, or a `TimmModel` if that is what was stored."""
         document = json.loads(text)
-        if not isinstance(document, dict) or document.get("type") not in (
-            "Architecture",
-            "Borrowed",
-        ):
+        kind = document.get("type") if isinstance(document, dict) else None
+        if kind not in ("Architecture", _TIMM_MODEL_IN_JSON["type"]):
             raise ValueError("this JSON is not an architecture")
         if (found := document.pop("format", None)) != FORMAT:
             raise ValueError(f"the architecture has format {found}; this release reads {FORMAT}")
-        architecture: Architecture = _decode(document, _types())
+        if kind != "Architecture":
+            document.pop("stages", None)
+            document["type"] = TimmModel.__name__
+        architecture: AnyArchitecture = _decode(document, _types())
         return architecture
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Borrowed(Architecture):
-    """One of timm's models in place of the stages. The counts are without the head."""
+class TimmModel(_Stored):
+    """One of timm's models, up to its pooled features, then a linear classifier of ours.
+
+    `nas.network.timm_models.timm_model` makes one. Its counts hold for these images only.
+    """
 
     model: str
+    """timm's name for it."""
+    size: int
+    channels: int
+    head: Head
     features: int
     flops: int
+    """Like `params`, without the classifier."""
     params: int
+    resize: int | None = None
+    """The side that the network first scales its images to."""
+    parent: str = ""
+    """The name of the ImageNet weights that it starts from, if it does."""
+
+
+AnyArchitecture = Architecture | TimmModel
 
 
 def _types() -> dict[str, Any]:
-    kinds = (*nodes.KINDS.values(), Stage, Head, Architecture, Borrowed)
+    kinds = (*nodes.KINDS.values(), Stage, Head, Architecture, TimmModel)
     return {kind.__name__: kind for kind in kinds if is_dataclass(kind)}
 
 
@@ -124,7 +148,7 @@ def _encode(value: Any) -> Any:
     if kind in _BUILT_IN and members.get("activation") == "linear":  # format 1 spells it this way
         del members["activation"]
         members["relu"] = False
-    return {"type": kind} | members
+    return (_TIMM_MODEL_IN_JSON if isinstance(value, TimmModel) else {"type": kind}) | members
 
 
 def _decode(value: Any, types: dict[str, Any]) -> Any:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
-from search_spaces.architecture import Architecture, Borrowed, Head, Stage
+from search_spaces.architecture import AnyArchitecture, Architecture, Head, Stage, TimmModel
 from search_spaces.budget import Budget, fill_budget, fit_width
 from search_spaces.cuts import clipped
 from search_spaces.families import family_named
@@ -13,6 +13,8 @@ from search_spaces.families.blueprint import Family, Place
 from search_spaces.knobs import Knobs, Section, StemKnobs, Task, knob_names
 from search_spaces.nodes import Shape, measure
 from search_spaces.rewriting import trim, without_norm
+
+_Kind = TypeVar("_Kind", bound=AnyArchitecture)
 
 
 def knobs_of(family: Family, size: int, changes: Mapping[str, Any] | None = None) -> Knobs:
@@ -51,12 +53,13 @@ def within_parent(tree: Architecture) -> Architecture:
     return clipped(tree, uncut(tree, same_resolution=True))
 
 
-def uncut(tree: Architecture, *, same_resolution: bool = False) -> Architecture:
-    """The tree's parent, for the same images and classes."""
-    if isinstance(tree, Borrowed):
+def uncut(tree: _Kind, *, same_resolution: bool = False) -> _Kind:
+    """The tree's parent, for the same images and classes. A timm model is never cut."""
+    if isinstance(tree, TimmModel):
         return tree
     resolution = tree.resize / tree.size if tree.resize and same_resolution else 1.0
-    return _parent(tree.parent, Task(tree.size, tree.channels, tree.head.classes), resolution)
+    task = Task(tree.size, tree.channels, tree.head.classes)
+    return cast(_Kind, _parent(tree.parent, task, resolution))
 
 
 @lru_cache(maxsize=64)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from search_spaces.architecture import Architecture, Borrowed
+from search_spaces.architecture import AnyArchitecture, Architecture, TimmModel
 from search_spaces.nodes import Chain, Fork, Measure, Node, Shape, measure
 
 
@@ -24,21 +24,26 @@ class Block(NamedTuple):
     params: int
 
 
-def cost(architecture: Architecture) -> Cost:
+def cost(architecture: AnyArchitecture) -> Cost:
     """The multiply-adds of convolutions and linear layers for one image, and the parameters."""
-    trunk = measure(architecture.blocks, input_shape(architecture))
-    if isinstance(architecture, Borrowed):
-        trunk = Measure(Shape(architecture.features, 1, 1), architecture.flops, architecture.params)
+    trunk = measure_trunk(architecture)
     classes = architecture.head.classes
     weights = trunk.shape.channels * classes
     return Cost(trunk.flops + weights, trunk.params + weights + classes)
 
 
-def image_shape(architecture: Architecture) -> Shape:
+def measure_trunk(architecture: AnyArchitecture) -> Measure:
+    """All that comes before the classifier."""
+    if isinstance(architecture, TimmModel):
+        return Measure(Shape(architecture.features, 1, 1), architecture.flops, architecture.params)
+    return measure(architecture.blocks, input_shape(architecture))
+
+
+def image_shape(architecture: AnyArchitecture) -> Shape:
     return Shape(architecture.channels, architecture.size, architecture.size)
 
 
-def input_shape(architecture: Architecture) -> Shape:
+def input_shape(architecture: AnyArchitecture) -> Shape:
     """What the first layer gets."""
     side = architecture.resize or architecture.size
     return Shape(architecture.channels, side, side)

@@ -76,4 +76,4 @@ def search(tmp_path, monkeypatch, write_classes):
 
 
 def slowness(architecture):
-    return cost(architecture).flops / 1e7 + len(architecture.blocks) / 100
+    return cost(architecture).flops / 1e7 + len(getattr(architecture, "blocks", ())) / 100

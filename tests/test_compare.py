@@ -1,4 +1,3 @@
-import copy
 import csv
 import json
 from contextlib import nullcontext
@@ -8,22 +7,17 @@ import timm
 import torch
 from helpers import Pretend, command, results_of, settings_for
 from PIL import Image
-from safetensors.torch import save_file
-from torch.utils.flop_counter import FlopCounterMode
 
 from nas.config.compose import read_settings
 from nas.config.settings import RepeatSettings
-from nas.data.preprocessing import Preprocessing
 from nas.errors import UserError
-from nas.exports.rival import write_rival
-from nas.network.borrowed import BorrowedNetwork, Unfused, borrow
 from nas.results.answer import answer
 from nas.results.reading import read_results
 from nas.results.verdicts import Entrant, judge
 from nas.study import repeat
 from nas.study.plan import Plan
 from nas.training.job import Outcome
-from search_spaces import Architecture, Task, cost, reference
+from search_spaces import cost, reference
 from search_spaces.fronts import FOUND
 
 
@@ -80,7 +74,7 @@ def test_each_entrant_gets_its_own_best_rate_by_validation(search, compare):
         assert row["learning_rate"] == best.recipe.learning_rate
 
 
-def test_rivals_enter_at_a_cost_of_their_own(search, compare, tmp_path):
+def test_baselines_enter_at_a_cost_of_their_own(search, compare, tmp_path):
     search(Pretend(), "search.trials=3", "baselines=[]")
     file, shipped = tmp_path / "mine.json", next(iter(FOUND))
     file.write_text(reference("inception_v1", size=64, width=0.1).to_json())
@@ -156,30 +150,6 @@ def test_the_cheapest_match_is_the_cheapest_whose_interval_rules_out_a_loss():
     ]
 
 
-@pytest.mark.parametrize("name", ["mobilenetv3_small_050", "test_resnet", "test_vit"])
-def test_a_timm_model_costs_and_trains_as_in_timm(name):
-    torch.manual_seed(0)
-    architecture = borrow(name, Task(32, 1, 4))
-    assert Architecture.from_json(architecture.to_json()) == architecture
-    theirs = timm.create_model(
-        name, num_classes=4, in_chans=1, **({"img_size": 32} if "vit" in name else {})
-    )
-    assert cost(architecture).params == sum(p.numel() for p in theirs.parameters())
-    if "vit" not in name:  # torch does not count its CPU's attention kernel
-        with FlopCounterMode(display=False) as counter:
-            theirs.eval()(torch.zeros(1, 1, 32, 32))
-        assert cost(architecture).flops == counter.get_total_flops() // 2
-
-    plain = BorrowedNetwork(architecture).double()
-    unfused = Unfused(shared := copy.deepcopy(plain), torch.float64, momentum=0.1, dropout=0)
-    images = torch.randn(6, 1, 32, 32, dtype=torch.float64)
-    plain(images).square().sum().backward()
-    unfused.parameters.backward(unfused.tapped(images)[0][0].square().sum())
-    torch.optim.SGD(plain.parameters(), 1).step()
-    torch.optim.SGD([unfused.parameters.filters, unfused.parameters.others], 1).step()
-    torch.testing.assert_close(shared.state_dict(), plain.state_dict())
-
-
 def test_the_command_trains_a_timm_model_beside_ours(search, tmp_path):
     search(Pretend(), "search.trials=3", "baselines=[]", "recipe.batch_size=16", "budget.flops=1M")
     options = "recipe.images=320", "baselines=[timm:test_resnet]", "workers=1"
@@ -187,7 +157,8 @@ def test_the_command_trains_a_timm_model_beside_ours(search, tmp_path):
     (result,) = read_results(tmp_path / "run")["comparisons"]
     (row,) = [row for row in result["comparison"] if row["entrant"] == "timm:test_resnet"]
     assert min(row["test_accuracy"]) > 0.6
-    assert row["flops"] > 1e6
+    assert row["flops"] > 1e6 and row["latency_ms"] > 0
+    assert (tmp_path / "run/export" / row["export"] / "model.onnx").exists()
     assert "timm:test_resnet" in printed
     assert (tmp_path / "run/export/compare_1/model.onnx").exists()
 
@@ -203,13 +174,3 @@ def test_the_command_trains_a_timm_model_beside_ours(search, tmp_path):
     hits = [names[answer] == label for answer, (_, label) in zip(answers, tested, strict=True)]
     best = row["val_accuracy"].index(max(row["val_accuracy"]))
     assert sum(hits) / len(hits) == pytest.approx(row["test_accuracy"][best])
-
-
-@pytest.mark.parametrize("name", ["mobilenetv3_small_100", "test_vit"])
-def test_a_grey_timm_model_is_exported_for_timm_alone(name, tmp_path):
-    tree = borrow(name, Task(32, 1, 3))
-    network, images = BorrowedNetwork(tree).eval(), torch.randn(2, 1, 32, 32)
-    save_file(network.state_dict(), weights := tmp_path / "weights")
-    write_rival(tmp_path / "out", tree, weights, ["a", "b", "c"], Preprocessing(32, [0.5], [0.2]))
-    model = timm.create_model(f"local-dir:{tmp_path / 'out'}", pretrained=True).eval()
-    torch.testing.assert_close(model(images), network(images))

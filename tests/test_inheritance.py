@@ -23,9 +23,9 @@ from nas.data.preprocessing import Preprocessing
 from nas.errors import UserError
 from nas.exports.onnx_graph import runner, to_onnx
 from nas.network import pretrained
-from nas.network.borrowed import BorrowedNetwork, borrow
 from nas.network.fused import Fused
 from nas.network.layouts import BatchInner
+from nas.network.timm_models import timm_model
 from nas.training.distillation import Distillation
 from nas.training.inheritance import importance, inherited
 from nas.training.initialization import initialized
@@ -94,9 +94,9 @@ def test_the_uncut_point_has_timms_features(offline, name, channels):
     assert (found - expected).norm() < 1e-4 * expected.norm()
 
 
-def test_a_timm_rival_gets_its_own_weights(offline):
-    tree = borrow("test_resnet", replace(TASK, channels=1))
-    ours = BorrowedNetwork(tree)
+def test_a_timm_baseline_gets_its_own_weights(offline):
+    tree = timm_model("test_resnet", replace(TASK, channels=1))
+    ours = nas.build(tree)
     ours.load_state_dict(load(pretrained.adapted(tree, [0.5], [0.25], None)))
     theirs = pretrained._download("test_resnet", None, partial(timm.create_model, num_classes=0))
     assert torch.equal(ours.stages.timm.layer4[0].conv1.weight, theirs.layer4[0].conv1.weight)
@@ -179,7 +179,7 @@ def test_each_echo_pairs_a_block_with_the_channels_that_it_imitates(name):
 def test_fine_tuning_moves_the_weights_and_not_the_statistics(name):
     task = Task(32, 3, 4)
     tree = (
-        borrow("test_resnet", task)
+        timm_model("test_resnet", task)
         if name == "timm"
         else reference(name, size=32, classes=4, width=0.05)
     )

@@ -7,9 +7,9 @@ from torch.utils._pytree import tree_leaves
 from trees import random_tree
 
 import nas
-from nas.network.borrowed import borrow
 from nas.network.fused import Fused
 from nas.network.layouts import Layout
+from nas.network.timm_models import timm_model
 from nas.training.initialization import initialized
 from search_spaces import Task, reference
 from search_spaces.auxiliary import auxiliary_heads
@@ -38,7 +38,7 @@ def networks():
     v3 = reference("inception_v3", size=107, classes=2, width=0.05)
     yield v3, {i: nas.build(head) for i, head in auxiliary_heads(v3, 1, norm=True).items()}
     for name in ("test_resnet", "mobilenetv3_small_050"):  # the first has strided average pools
-        yield borrow(name, Task(32, 3, 2)), {}
+        yield timm_model(name, Task(32, 3, 2)), {}
     for seed in range(10):
         yield random_tree(seed), {}
 

@@ -1,4 +1,4 @@
-"""What `arch=` names: a family with its `knobs.*`, a shipped network, a file, or an export."""
+"""What `arch=` names: a family with its `knobs.*`, a timm model, a shipped network, or a file."""
 
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -6,7 +6,17 @@ from typing import Any
 
 from nas.config.settings import BudgetSettings
 from nas.errors import UserError, some, users_fault
-from search_spaces import Architecture, Budget, Head, Task, cost, reference
+from search_spaces import (
+    AnyArchitecture,
+    Architecture,
+    Budget,
+    Head,
+    Task,
+    TimmModel,
+    cost,
+    reference,
+)
+from search_spaces.architecture import TIMM
 from search_spaces.assembly import assemble, within_parent
 from search_spaces.baselines import single_network
 from search_spaces.budget import NARROWEST, fit_width, format_amount
@@ -21,7 +31,16 @@ class Source:
 
     def __init__(self, arch: str, knobs: dict[str, Any]) -> None:
         self._arch, self.name = arch, arch
-        self.stored: Architecture | None = None
+        self.stored: AnyArchitecture | None = None
+        self._timm_name = ""
+        if arch.startswith(TIMM):
+            from nas.network.timm_models import published_task
+
+            if knobs:
+                raise UserError("knobs.* change a hand-designed network, not a timm model")
+            self._timm_name = arch.removeprefix(TIMM)
+            self.name, self.task = f"timm_{self._timm_name}", published_task(self._timm_name)
+            return
         if arch in FAMILIES:
             with users_fault():
                 self._space = single_network(arch, knobs)
@@ -31,11 +50,15 @@ class Source:
         self.stored = _read(path)
         if knobs:
             raise UserError("knobs.* change a hand-designed network, not one from a file")
+        if isinstance(self.stored, TimmModel):
+            self._timm_name = self.stored.model
         self.name = path.absolute().parent.name if path.stem == "architecture" else path.stem
         self.task = Task(self.stored.size, self.stored.channels, self.stored.head.classes)
 
-    def realize(self, task: Task, budget: BudgetSettings) -> Architecture:
+    def realize(self, task: Task, budget: BudgetSettings) -> AnyArchitecture:
         """As it is, or at the largest width within the budget if there is one."""
+        if self._timm_name:
+            return self._timm_model(task, budget)
         if task.pretrained and (self.stored.parent if self.stored else self.name) not in PRETRAINED:
             raise UserError(
                 f"{self._arch} has no pretrained weights; init=pretrained takes "
@@ -48,9 +71,7 @@ class Source:
             self._refuse_idle_knobs(task, whole)
         if budget.flops == "auto" and budget.params is None:
             return whole
-        limit = (
-            Budget(10**18, budget.params) if budget.flops == "auto" else named_budget(budget, task)
-        )
+        limit = _limit(budget, task)
         if limit.flops == price.flops and limit.allows(price):
             return whole
         if (fitted := fit_width(lambda width: trim(self._at(task, width)), limit)) is None:
@@ -61,14 +82,34 @@ class Source:
             )
         return fitted
 
+    def _timm_model(self, task: Task, budget: BudgetSettings) -> TimmModel:
+        from nas.network.timm_models import timm_model
+
+        name = self._timm_name
+        if not task.batch_norm:
+            raise UserError(f"recipe.batch_norm=false cannot change timm's {name}")
+        model = timm_model(name, task, self._resize(task))
+        if not _limit(budget, task).allows(cost(model)):
+            flops, params = map(format_amount, cost(model))
+            raise UserError(
+                f"timm's {name} is over the budget, with {flops} FLOPs and {params} parameters at "
+                f"{task.size} px, and cannot be narrowed; raise the budget or lower data.size"
+            )
+        return model
+
+    def _resize(self, task: Task) -> int | None:
+        """A stored network scales the task's images as much as it did its own."""
+        if self.stored is None or self.stored.resize is None:
+            return None
+        return round(self.stored.resize * task.size / self.stored.size)
+
     def _at(self, task: Task, width: float) -> Architecture:
-        if self.stored is None:
+        if not isinstance(self.stored, Architecture):
             return assemble(self._space.knobs({}, task), task, width)
         tree = replace(self.stored, size=task.size, channels=task.channels, head=Head(task.classes))
         tree = tree if task.batch_norm else without_norm(tree)
         tree = tree if width == 1 else at_width(tree, width)
-        if tree.resize:
-            tree = replace(tree, resize=round(tree.resize * task.size / self.stored.size))
+        tree = replace(tree, resize=self._resize(task))
         return within_parent(tree) if task.pretrained else replace(tree, parent="")
 
     def _refuse_idle_knobs(self, task: Task, whole: Architecture) -> None:
@@ -88,17 +129,21 @@ def named_budget(budget: BudgetSettings, task: Task) -> Budget:
     return Budget(flops, budget.params)
 
 
-def _read(path: Path) -> Architecture:
+def _limit(budget: BudgetSettings, task: Task) -> Budget:
+    return Budget(10**18, budget.params) if budget.flops == "auto" else named_budget(budget, task)
+
+
+def _read(path: Path) -> AnyArchitecture:
     file = path / "architecture.json" if path.is_dir() else path
     if not file.is_file():
         raise UserError(
             f"arch={path}: give an architecture's JSON file, an export such as RUN/export/best, "
-            f"or one of {', '.join([*FAMILIES, *FOUND])}"
+            f"timm:NAME, or one of {', '.join([*FAMILIES, *FOUND])}"
         )
     try:
         architecture = Architecture.from_json(file.read_bytes())
-        if not architecture.stages:
-            raise ValueError("it has no stages; a model of timm's is trained with timm")
+        if isinstance(architecture, Architecture) and not architecture.stages:
+            raise ValueError("it has no stages")
         cost(architecture)
     except (ValueError, TypeError, AttributeError) as error:
         raise UserError(f"cannot read the architecture {file}: {error}") from None

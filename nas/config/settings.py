@@ -46,8 +46,8 @@ def _baseline(value: object) -> str:
     family, at, flops = name.partition("@")
     if family not in FAMILIES:
         raise ValueError(
-            f"unknown family {family!r}; the families are {', '.join(FAMILIES)}; a rival may also "
-            f"be FAMILY@FLOPS, timm:NAME, FILE.json or one of {', '.join(FOUND)}"
+            f"unknown family {family!r}; the families are {', '.join(FAMILIES)}; a baseline may "
+            f"also be FAMILY@FLOPS, timm:NAME, FILE.json or one of {', '.join(FOUND)}"
         )
     if at:
         parse_amount(flops)

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from nas.data.preprocessing import to_pixels
-from search_spaces import Architecture
+from search_spaces import AnyArchitecture, TimmModel
 from search_spaces.budget import format_amount
 from search_spaces.knobs import PRETRAINED
 
 _CARD = """\
 # Image classifier {fingerprint}
 
-An Inception network exported by inception-nas. It tells {count} classes apart.
+{kind} exported by inception-nas. It tells {count} classes apart.
 
 | | |
 |---|---|
@@ -63,14 +63,7 @@ logits = torch.export.load("model.pt2").module()(torch.from_numpy(images))
 print(classes[logits.argmax()])
 ```
 
-To fine-tune it, install inception-nas:
-
-```python
-import nas.timm
-import timm
-
-model = timm.create_model("local-dir:.", pretrained=True, num_classes=5)
-```
+{fine_tuning}
 
 ## Classes
 
@@ -79,10 +72,46 @@ model = timm.create_model("local-dir:.", pretrained=True, num_classes=5)
 ```
 """
 
+_TUNING_A_TREE = """\
+To fine-tune it, install inception-nas:
 
-def model_card(architecture: Architecture, about: Mapping[str, Any]) -> str:
+```python
+import nas.timm
+import timm
+
+model = timm.create_model("local-dir:.", pretrained=True, num_classes=5)
+```"""
+
+_TUNING_WITH_TIMM_ALONE = """\
+To fine-tune it, install timm:
+
+```python
+import timm
+
+model = timm.create_model("local-dir:.", pretrained=True, num_classes=5)
+```"""
+
+_TUNING_WITHOUT_TIMM = """\
+To fine-tune it, install inception-nas. timm cannot load it, because its own classifier differs.
+
+```python
+import nas
+
+model = nas.load(".")
+```"""
+
+
+def model_card(
+    architecture: AnyArchitecture, about: Mapping[str, Any], *, loads_in_timm: bool = True
+) -> str:
     """`about` is what metadata.json holds."""
+    kind, fine_tuning = "An Inception network", _TUNING_A_TREE
+    if isinstance(architecture, TimmModel):
+        kind = f"timm's `{architecture.model}`, trained and"
+        fine_tuning = _TUNING_WITH_TIMM_ALONE if loads_in_timm else _TUNING_WITHOUT_TIMM
     return _CARD.format(
+        kind=kind,
+        fine_tuning=fine_tuning,
         fingerprint=architecture.fingerprint,
         count=len(about["classes"]),
         facts="\n".join(
@@ -100,7 +129,7 @@ def model_card(architecture: Architecture, about: Mapping[str, Any]) -> str:
     )
 
 
-def _facts(architecture: Architecture, about: Mapping[str, Any]) -> dict[str, str]:
+def _facts(architecture: AnyArchitecture, about: Mapping[str, Any]) -> dict[str, str]:
     metric = about.get("metric", "accuracy").replace("_", " ")
     facts = {
         f"{split} {metric}": "not measured" if score is None else f"{score:.2%}"
@@ -117,7 +146,10 @@ def _facts(architecture: Architecture, about: Mapping[str, Any]) -> dict[str, st
             "that exported it"
         )
     facts["training"] = f"{about['images']:,} images seen, seed {about['seed']}"
-    if parent := architecture.parent:
+    if isinstance(architecture, TimmModel):
+        if architecture.parent:
+            facts["training"] += ", starting from timm's ImageNet weights, whose terms apply"
+    elif parent := architecture.parent:
         facts["training"] += (
             f", after being cut from timm's `{PRETRAINED[parent]}`, fine-tuned on the same images. "
             "The terms of those ImageNet weights apply"

@@ -11,18 +11,20 @@ from typing import Any
 import torch
 from PIL import Image
 from safetensors import SafetensorError
-from safetensors.torch import load_file
+from safetensors.torch import load as parse_weights
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from nas.data.batches import Normalize
 from nas.data.preprocessing import Preprocessing, to_pixels
 from nas.errors import UserError
+from nas.exports import timm_alone
 from nas.exports.card import model_card
 from nas.exports.program import from_program, to_program
 from nas.exports.verification import Reference
 from nas.files import write_json, write_whole
 from nas.network.plain import Network
-from search_spaces import Architecture
+from search_spaces import AnyArchitecture, Architecture, TimmModel
 
 FORMAT = 1
 ARCHITECTURE, WEIGHTS, METADATA = "architecture.json", "model.safetensors", "metadata.json"
@@ -33,7 +35,7 @@ class Classifier(Network):
     """A trained network that knows its classes and how to prepare a picture."""
 
     def __init__(
-        self, architecture: Architecture, classes: Sequence[str], preprocessing: Preprocessing
+        self, architecture: AnyArchitecture, classes: Sequence[str], preprocessing: Preprocessing
     ) -> None:
         super().__init__(architecture)
         self.classes = list(classes)
@@ -49,6 +51,11 @@ class Classifier(Network):
 def load(folder: str | PathLike[str]) -> Classifier:
     """The network exported to this folder, on the CPU and in eval mode."""
     path = Path(folder).expanduser()
+    if (path / TIMM_CONFIG).is_file() and not (path / ARCHITECTURE).is_file():
+        raise FileNotFoundError(
+            f"{path} has no {ARCHITECTURE}; load it with "
+            f"timm.create_model('local-dir:{path.as_posix()}', pretrained=True)"
+        )
     for name in (ARCHITECTURE, WEIGHTS, METADATA):
         if not (path / name).is_file():
             raise FileNotFoundError(f"{path} has no {name}; exports are in RUN/export, e.g. best")
@@ -61,16 +68,21 @@ def load(folder: str | PathLike[str]) -> Classifier:
             metadata["classes"],
             Preprocessing(**metadata["preprocessing"]),
         )
-        model.load_state_dict(load_file(path / WEIGHTS))
+        weights = load_file(path / WEIGHTS)
+        if isinstance(model.architecture, TimmModel):
+            weights = timm_alone.with_our_names(model, weights)
+        model.load_state_dict(weights)
     except (ValueError, KeyError, RuntimeError, SafetensorError) as error:
         raise UserError(f"cannot load the export {path}: {str(error).splitlines()[0]}") from error
     return model.eval()
 
 
 def write_plain(
-    folder: Path, architecture: Architecture, weights: bytes, about: Mapping[str, Any]
+    folder: Path, architecture: AnyArchitecture, weights: bytes, about: Mapping[str, Any]
 ) -> None:
     """Write the three files that `load` reads. `about` is the metadata, less its format."""
+    if isinstance(architecture, TimmModel):
+        weights = save(timm_alone.with_timms_names(architecture, parse_weights(weights)))
     files = {ARCHITECTURE: architecture.to_json().encode(), WEIGHTS: weights}
     metadata = {"format": FORMAT, **about}
     if not _holds(folder, files, metadata):
@@ -90,18 +102,23 @@ def add_formats(folder: Path, samples: Tensor | None = None) -> None:
     """
     # Imported here because timm and onnx take seconds to start, which `load` should not pay.
     from nas.exports.onnx_graph import runner, to_onnx
-    from nas.timm import config as timm_config
 
     model = load(folder)
-    config = timm_config(model.architecture, model.classes, model.preprocessing)
-    files = {
-        TIMM_CONFIG: json.dumps(config, indent=1).encode(),
+    reference, config = Reference(model, samples), _timm_config(model, folder / WEIGHTS)
+    files = {}
+    if config:
+        files[TIMM_CONFIG] = json.dumps(config, indent=1).encode()
+        reloaded = _through_timm(files[TIMM_CONFIG], folder / WEIGHTS)
+        if isinstance(model.architecture, TimmModel):  # there, timm's transform does the resizing
+            reloaded = nn.Sequential(model.resized, reloaded)
+        reference.check(TIMM_CONFIG, reloaded)
+    about = json.loads((folder / METADATA).read_bytes())
+    files |= {
         ONNX: to_onnx(model),
         PROGRAM: to_program(model),
-        CARD: model_card(model.architecture, json.loads((folder / METADATA).read_bytes())).encode(),
+        CARD: model_card(model.architecture, about, loads_in_timm=bool(config)).encode(),
     }
-    reference, run_onnx = Reference(model, samples), runner(files[ONNX], torch.get_num_threads())
-    reference.check(TIMM_CONFIG, _through_timm(files[TIMM_CONFIG], folder / WEIGHTS))
+    run_onnx = runner(files[ONNX], torch.get_num_threads())
     reference.check(ONNX, lambda images: torch.from_numpy(run_onnx(images.numpy())))
     reference.check(PROGRAM, from_program(files[PROGRAM]))
     for name, content in files.items():
@@ -115,6 +132,18 @@ def _holds(folder: Path, files: Mapping[str, bytes], metadata: Mapping[str, Any]
     except (OSError, ValueError):
         return False
     return same and stored == json.loads(json.dumps(metadata))
+
+
+def _timm_config(model: Classifier, weights: Path) -> dict[str, Any] | None:
+    """None for a timm model whose classifier in timm is more than one linear layer."""
+    from nas.timm import config
+
+    architecture, about = model.architecture, (model.classes, model.preprocessing)
+    if not isinstance(architecture, TimmModel):
+        return config(architecture, *about)
+    if timm_alone.has_timms_names(load_file(weights)):
+        return timm_alone.config(architecture, *about)
+    return None
 
 
 def _through_timm(config: bytes, weights: Path) -> nn.Module:

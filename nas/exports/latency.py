@@ -8,9 +8,10 @@ from functools import partial
 import numpy as np
 import torch
 
+from nas.errors import UserError
 from nas.exports.onnx_graph import runner, to_onnx
 from nas.network.plain import Network, build
-from search_spaces import Architecture
+from search_spaces import AnyArchitecture, TimmModel
 from search_spaces.cost import image_shape
 
 # A thread's CPU time leaves out its waits for a core. On Windows it ticks too rarely.
@@ -20,18 +21,30 @@ _SECONDS_A_ROUND = 0.01
 _QUANTILE = 0.1  # other programs only ever add time
 
 
-def measure(architectures: Sequence[Architecture]) -> list[float]:
-    """The networks take turns, so that a slow spell of the machine falls on all of them."""
-    return _in_turns(architectures, _ROUNDS)
+def measure(architectures: Sequence[AnyArchitecture]) -> list[float | None]:
+    """The networks take turns, so that a slow spell of the machine falls on all of them.
+
+    A timm model that has no ONNX form gets None, and a message.
+    """
+    calls = {}
+    for index, architecture in enumerate(architectures):
+        try:
+            calls[index] = _prepare(architecture)
+        except UserError as error:
+            if not isinstance(architecture, TimmModel):
+                raise
+            print(f"timm's {architecture.model} has no latency: {error}", file=sys.stderr)
+    found = dict(zip(calls, _in_turns(list(calls.values()), _ROUNDS), strict=True))
+    return [found.get(index) for index in range(len(architectures))]
 
 
-def estimate(architecture: Architecture) -> float:
+def estimate(architecture: AnyArchitecture) -> float:
     """One round of `measure`: quick enough for every candidate of a search."""
-    return _in_turns([architecture], 1)[0]
+    return _in_turns([_prepare(architecture)], rounds=1)[0]
 
 
-def _in_turns(architectures: Sequence[Architecture], rounds: int) -> list[float]:
-    calls = [_prepare(architecture) for architecture in architectures]
+def _in_turns(calls: Sequence[Callable[[], object]], rounds: int) -> list[float]:
+    """The milliseconds that each call takes."""
     seconds: list[list[float]] = [[] for _ in calls]
     for _ in range(rounds):
         for call, found in zip(calls, seconds, strict=True):
@@ -48,7 +61,8 @@ def _round(call: Callable[[], object]) -> list[float]:
     return np.diff(ticks).tolist()
 
 
-def _prepare(architecture: Architecture) -> Callable[[], object]:
+def _prepare(architecture: AnyArchitecture) -> Callable[[], object]:
+    """A call that runs the network's graph, with made-up weights, on one image."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         content = to_onnx(_with_usual_activations(build(architecture)))

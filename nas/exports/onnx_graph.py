@@ -22,7 +22,8 @@ from torch import Tensor, nn
 from nas.errors import UserError
 from nas.network.folding import Activate, Filter, Join, Layer, Plain, Product, Sum, fold
 from nas.network.plain import Network
-from search_spaces.cost import image_shape
+from search_spaces import TimmModel
+from search_spaces.cost import image_shape, input_shape
 from search_spaces.nodes import Activation, Conv, GlobalPool, Pool, Shape
 
 INPUT, OUTPUT = "images", "logits"
@@ -46,15 +47,13 @@ def to_onnx(network: Network) -> bytes:
         ir_version=_IR_VERSION,
     )
     graph = _Writer(model.graph)
-    x = INPUT
-    if side := architecture.resize:
-        sides = graph.add("Constant", value_ints=[side, side])
-        batch_and_colours = graph.add("Shape", x, end=2)
-        sizes = graph.add("Concat", batch_and_colours, sides, axis=0)
-        x = graph.add("Resize", x, "", "", sizes, mode="linear")
-    for layers in fold(network, fixed_size=True).values():
-        x = graph.chain(layers, x)
-    x = graph.add("Flatten", graph.add("GlobalAveragePool", x))
+    x = graph.resize(INPUT, architecture.resize) if architecture.resize else INPUT
+    if isinstance(architecture, TimmModel):
+        x = graph.chain([Plain(network.stages, input_shape(architecture))], x)
+    else:
+        for layers in fold(network, fixed_size=True).values():
+            x = graph.chain(layers, x)
+        x = graph.add("Flatten", graph.add("GlobalAveragePool", x))
     graph.add("Gemm", x, network.head.weight, network.head.bias, transB=1)
     model.graph.node[-1].output[0] = OUTPUT
     return model.SerializeToString()
@@ -89,6 +88,12 @@ class _Writer:
 
     def add(self, operator: str, *inputs: str | Tensor | float, **attributes: Any) -> str:
         return self._add(operator, inputs, 1, attributes)[0]
+
+    def resize(self, x: str, side: int) -> str:
+        sides = self.add("Constant", value_ints=[side, side])
+        batch_and_colours = self.add("Shape", x, end=2)
+        sizes = self.add("Concat", batch_and_colours, sides, axis=0)
+        return self.add("Resize", x, "", "", sizes, mode="linear")
 
     def chain(self, layers: Iterable[Layer], x: str) -> str:
         for layer in _without_splits(layers):
@@ -221,7 +226,7 @@ def _traced(module: nn.Module, shape: Shape) -> onnx.GraphProto:
             )
     except RuntimeError as error:
         reason = str(error).partition("\n")[0]
-        raise UserError(f"{type(module).__name__} cannot be written as ONNX: {reason}") from error
+        raise UserError(f"torch cannot write this network as ONNX: {reason}") from error
     graph = onnx.load_from_string(file.getvalue()).graph
     for node in graph.node:
         for order in (a.ints for a in node.attribute if a.name == "perm"):

@@ -100,9 +100,9 @@ def fold(network: plain.Network, *, fixed_size: bool = False) -> dict[str, list[
     With `fixed_size` they suit the architecture's own image size only, and lose the kernel taps
     that see nothing but padding there.
     """
-    folder, shape = _Folder(network.head.weight, fixed_size), input_shape(network.architecture)
+    folder, shape = _Folder(network.head.weight, fixed_size), input_shape(network.tree)
     stages = {}
-    for stage, modules in zip(network.architecture.stages, network.stages, strict=True):
+    for stage, modules in zip(network.tree.stages, network.stages, strict=True):
         stages[stage.name] = folder.chain(stage.blocks, cast(nn.Sequential, modules), shape)
         shape = measure(stage.blocks, shape).shape
     return stages

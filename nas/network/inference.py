@@ -15,17 +15,22 @@ from torch.nn import functional
 
 from nas.network.folding import Activate, Filter, Join, Layer, Plain, Product, Sum, fold
 from nas.network.plain import ACTIVATIONS, GlobalPoolLayer, Network, PoolLayer
+from search_spaces import TimmModel
 from search_spaces.nodes import Activation, Conv, GlobalPool, Pool
 
 AnyNetwork = TypeVar("AnyNetwork", bound=Network)
 
 
 def for_inference(model: AnyNetwork) -> AnyNetwork:
-    """A faster copy that computes what the model does in eval mode, and cannot be trained."""
+    """A faster copy that computes what the model does in eval mode, and cannot be trained.
+
+    A timm model is only copied.
+    """
     if not isinstance(model, Network):
         raise TypeError(f"expected a network of this package, not {type(model).__name__}")
-    if any(isinstance(module, _ChannelsLast) for module in model.modules()):
-        return copy.deepcopy(model)
+    is_folded = any(isinstance(module, _ChannelsLast) for module in model.modules())
+    if is_folded or isinstance(model.architecture, TimmModel):
+        return copy.deepcopy(model).eval().requires_grad_(False)
     folded = OrderedDict((name, _sequence(layers)) for name, layers in fold(model).items())
     next(iter(folded.values())).insert(0, _ChannelsLast())
     like = next(model.parameters())

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from search_spaces import Architecture, nodes
-from search_spaces.cost import input_shape
+from nas.network.timm_models import timm_stages
+from search_spaces import AnyArchitecture, Architecture, TimmModel, nodes
+from search_spaces.cost import input_shape, measure_trunk
 from search_spaces.nodes import Activation, Chain, Conv, Depthwise, Pool, Residual, Shape, measure
 
 ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
@@ -27,32 +28,38 @@ ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
 class Network(nn.Module):
     """Maps a batch of normalized images to logits."""
 
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: AnyArchitecture) -> None:
         super().__init__()
         self.architecture = architecture
-        shape = input_shape(architecture)
         side = architecture.resize
         self.resized = nn.Upsample((side, side), mode="bilinear") if side else nn.Identity()
-        stages: OrderedDict[str, nn.Module] = OrderedDict()
-        for stage in architecture.stages:
-            stages[stage.name] = _chain(stage.blocks, shape, architecture.norm_epsilon)
-            shape = measure(stage.blocks, shape).shape
-        self.stages = nn.Sequential(stages)
-        self.head = nn.Linear(shape.channels, architecture.head.classes)
+        if isinstance(architecture, TimmModel):
+            self.stages = timm_stages(architecture)
+        else:
+            self.stages = _stages(architecture)
+        self.head = nn.Linear(measure_trunk(architecture).shape.channels, architecture.head.classes)
+
+    @property
+    def tree(self) -> Architecture:
+        """The architecture, for what cannot work on a timm model."""
+        if isinstance(self.architecture, TimmModel):
+            raise TypeError(f"timm's {self.architecture.model} is not a tree")
+        return self.architecture
 
     def forward_features(self, images: Tensor) -> Tensor:
         features: Tensor = self.stages(self.resized(images))
         return features
 
     def forward_head(self, features: Tensor) -> Tensor:
-        logits: Tensor = self.head(features.mean((2, 3)))
+        is_pooled = isinstance(self.architecture, TimmModel)
+        logits: Tensor = self.head(features if is_pooled else features.mean((2, 3)))
         return logits
 
     def forward(self, images: Tensor) -> Tensor:
         return self.forward_head(self.forward_features(images))
 
 
-def build(architecture: Architecture) -> Network:
+def build(architecture: AnyArchitecture) -> Network:
     """A freshly initialized module for the architecture."""
     return Network(architecture)
 
@@ -208,6 +215,15 @@ def pool(x: Tensor, node: Pool) -> Tensor:
     return functional.avg_pool2d(
         x, node.kernel, node.stride, node.padding, count_include_pad=node.count_padding
     )
+
+
+def _stages(architecture: Architecture) -> nn.Sequential:
+    shape = input_shape(architecture)
+    stages: OrderedDict[str, nn.Module] = OrderedDict()
+    for stage in architecture.stages:
+        stages[stage.name] = _chain(stage.blocks, shape, architecture.norm_epsilon)
+        shape = measure(stage.blocks, shape).shape
+    return nn.Sequential(stages)
 
 
 def _chain(chain: Chain, shape: Shape, epsilon: float) -> nn.Sequential:

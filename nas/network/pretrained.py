@@ -12,11 +12,10 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from nas.errors import UserError, users_fault
-from nas.network.borrowed import BorrowedNetwork, timm_trunk
 from nas.network.copying import copy_weights
 from nas.network.plain import Network
-from search_spaces import Architecture, reference
-from search_spaces.architecture import Borrowed
+from nas.network.timm_models import timm_arguments, timm_trunk
+from search_spaces import AnyArchitecture, TimmModel, reference
 from search_spaces.knobs import PRETRAINED
 
 
@@ -47,22 +46,27 @@ def pretrained(name: str, weights: str | PathLike[str] | None = None) -> Pretrai
 
 @torch.no_grad()
 def adapted(
-    tree: Architecture, mean: Sequence[float], std: Sequence[float], file: str | None
+    tree: AnyArchitecture, mean: Sequence[float], std: Sequence[float], file: str | None
 ) -> bytes:
     """An uncut network's ImageNet weights, for images normalized this way, with a blank head."""
-    if isinstance(tree, Borrowed):
-        trunk: Any = _download(tree.model, None, partial(timm_trunk, size=tree.size, channels=3))
+    from timm import create_model
+
+    network = Network(tree)
+    if isinstance(tree, TimmModel):
+        side = tree.resize or tree.size
+        if file:  # only with its head does timm refuse the file of another network
+            with_head = partial(create_model, **timm_arguments(tree.model, side, 3))
+            _download(tree.model, file, with_head)
+        trunk: Any = _download(tree.model, file, partial(timm_trunk, size=side, channels=3))
         about = trunk.pretrained_cfg
         if not isinstance(about["first_conv"], str):
             raise UserError(f"timm's {about['architecture']} has no single first layer")
         first = trunk.get_submodule(about["first_conv"])
-        network: Network = BorrowedNetwork(tree)
         receiver = network.stages.get_submodule("timm")
     else:
         published = Network(reference(tree.parent))
         about, trunk = _fill(published, tree.parent, file), published.stages
         first = next(module for module in trunk.modules() if isinstance(module, nn.Conv2d))
-        network = Network(tree)
         receiver = network.stages
 
     # What timm would make of an image is a multiple of ours, plus a constant.

@@ -62,9 +62,9 @@ def answer(results: Results, run: Path) -> Answer:
         command = train_command(run, winner)
 
     clauses = [
-        f"{relation} {' and '.join(rivals)}"
+        f"{relation} {' and '.join(names)}"
         for word, relation in _RELATIONS.items()
-        if (rivals := [f"{v['against']} ({points(v)})" for v in verdicts if v["verdict"] == word])
+        if (names := [f"{v['against']} ({points(v)})" for v in verdicts if v["verdict"] == word])
     ]
     if withheld := [row["against"] for row in results["withheld"] if row["budget"] == budget]:
         clauses.append(f"has no verdict against {' or '.join(withheld)}")

@@ -1,40 +1,59 @@
 """One network in words and tables."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from nas.results.tables import aligned
-from search_spaces import Architecture, cost
+from search_spaces import AnyArchitecture, Architecture, TimmModel, cost
 from search_spaces.budget import format_amount
 from search_spaces.cost import parts
 from search_spaces.principles import PRINCIPLES, WHOLE, Thresholds, examine
 
 
-def describe(name: str, architecture: Architecture, thresholds: Mapping[str, Thresholds]) -> str:
+def describe(name: str, architecture: AnyArchitecture, thresholds: Mapping[str, Thresholds]) -> str:
     flops, params = cost(architecture)
     size, classes = architecture.size, architecture.head.classes
     lines = [
         f"{name}: {architecture.channels} x {size} x {size} images, {classes} classes, "
         f"{flops:,} FLOPs (multiply-adds), {params:,} parameters",
-        *([f"It is cut from ImageNet's {architecture.parent}."] if architecture.parent else []),
+        *_origin(architecture),
         *([f"It first scales images to {architecture.resize} px."] if architecture.resize else []),
         "",
         *aligned(
             [("part", "blocks", "output", "FLOPs", "share", "params"), *part_rows(architecture)]
         ),
         "",
-        "Design principles",
-        *_principles(architecture, thresholds),
     ]
+    if isinstance(architecture, TimmModel):
+        lines.append("Design principles and diagrams are for this package's own networks only.")
+    else:
+        lines += ["Design principles", *_principles(architecture, thresholds)]
     return "\n".join(lines)
 
 
-def part_rows(architecture: Architecture) -> Iterator[tuple[str, ...]]:
+def _origin(architecture: AnyArchitecture) -> list[str]:
+    if isinstance(architecture, TimmModel):
+        start = ", from ImageNet weights" if architecture.parent else ""
+        return [f"It is timm's {architecture.model}{start}, with one linear classifier."]
+    return [f"It is cut from ImageNet's {architecture.parent}."] if architecture.parent else []
+
+
+def part_rows(architecture: AnyArchitecture) -> Iterator[tuple[str, ...]]:
     """Name, blocks, output shape, FLOPs, their share, and parameters of each part and the head."""
     total = cost(architecture)
-    rows = [
-        (name, str(len(run)), run[-1].output, sum(b.flops for b in run), sum(b.params for b in run))
-        for name, run in parts(architecture).items()
-    ]
+    rows: list[tuple[str, str, Sequence[int], int, int]]
+    if isinstance(architecture, TimmModel):
+        rows = [("trunk", "", [architecture.features], architecture.flops, architecture.params)]
+    else:
+        rows = [
+            (
+                name,
+                str(len(run)),
+                run[-1].output,
+                sum(b.flops for b in run),
+                sum(b.params for b in run),
+            )
+            for name, run in parts(architecture).items()
+        ]
     rest = total.flops - sum(row[3] for row in rows), total.params - sum(row[4] for row in rows)
     for name, count, shape, flops, params in [
         *rows,

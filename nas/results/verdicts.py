@@ -9,7 +9,7 @@ import numpy as np
 from nas.data.dataset import Dataset
 from nas.results.statistics import difference
 from nas.training.job import Job, Outcome
-from search_spaces import Architecture, cost
+from search_spaces import AnyArchitecture, cost
 
 Row = dict[str, Any]
 
@@ -20,7 +20,7 @@ class Entrant:
 
     budget: int
     name: str
-    architecture: Architecture | None
+    architecture: AnyArchitecture | None
     note: str
     trainings: list[tuple[Job, Outcome]] = field(default_factory=list)
     export: str | None = None
@@ -108,13 +108,13 @@ def judge(
     return rows
 
 
-def _cheapest_match(searched: Iterable[Entrant], rival: Entrant, dataset: Dataset) -> Row | None:
+def _cheapest_match(searched: Iterable[Entrant], baseline: Entrant, dataset: Dataset) -> Row | None:
     """Of the networks retrained at any budget, the cheapest that is not a point behind."""
     matches: list[Row] = [
         {"note": ours.note, "flops": cost(ours.architecture).flops} | gap
         for ours in searched
         if ours.architecture
         and not ours.problem
-        and (gap := verdict(ours, rival, dataset))["matches"]
+        and (gap := verdict(ours, baseline, dataset))["matches"]
     ]
     return min(matches, key=lambda match: match["flops"], default=None)

@@ -7,15 +7,14 @@ from nas.errors import UserError
 from nas.results.progress import Progress
 from nas.results.record import TrialRecord, best_within
 from nas.results.verdicts import Entrant
-from nas.study.exporting import export_rival
+from nas.study.exporting import export_timm_baseline
 from nas.study.latency import Latencies
 from nas.study.parents import fine_tune, parents_work
 from nas.study.plan import Plan
 from nas.study.trainings import Trainings
 from nas.training.job import Job
 from nas.training.store import Store
-from search_spaces import Architecture, Budget, cost, reference
-from search_spaces.architecture import Borrowed
+from search_spaces import Architecture, Budget, TimmModel, cost, reference
 from search_spaces.assembly import fit_knobs, knobs_of
 from search_spaces.baselines import Rescaling, other_families, rescalings, resized
 from search_spaces.budget import NARROWEST, format_amount
@@ -37,7 +36,7 @@ class Comparison:
         ]
         self._hand_designed += [
             Entrant(plan.budget.flops, name, architecture, "at its own cost")
-            for name, architecture in plan.guests.items()
+            for name, architecture in plan.baselines_at_own_cost.items()
         ]
         networks = [e.architecture for e in self._hand_designed if e.architecture]
         self.parents = [plan.parent_job(network) for network in networks if network.parent]
@@ -51,7 +50,7 @@ class Comparison:
         return list({job.key: job for job in jobs}.values())
 
     def work(self, progress: Progress, store: Store) -> tuple[float, float, float]:
-        """That of the rivals' parents, of choosing the rescaled baselines, and of retraining."""
+        """That of the baselines' parents, of choosing the rescaled baselines, and of retraining."""
         plan, compare = self._plan, self._plan.settings.compare
         untrained = [job for job in self.rescaling_jobs if store.get(job) is None]
         rescalings = len(untrained) + len(other_families(plan.space)) * len(plan.compared) * bool(
@@ -83,7 +82,11 @@ class Comparison:
         with progress.phase("Retraining the entrants", retraining, 0):
             options = [self._jobs(entrant) for entrant in entrants]
             entrants = retrain(entrants, options, self._plan.comparison_seeds, trainings)
-            return [export_rival(self._plan, entrant, trainings) for entrant in entrants]
+            self._latencies.measure(e.architecture for e in entrants if e.architecture)
+            return [
+                export_timm_baseline(self._plan, entrant, trainings, self._latencies)
+                for entrant in entrants
+            ]
 
     def _choose(self, trials: Sequence[TrialRecord], trainings: Trainings) -> list[Entrant]:
         """Every entrant at every budget. Nothing here has seen the test split."""
@@ -138,7 +141,7 @@ class Comparison:
         if entrant.architecture is None:
             return []
         keep = entrant.name == "searched" and entrant.budget == self._plan.budget.flops
-        keep |= isinstance(entrant.architecture, Borrowed)
+        keep |= isinstance(entrant.architecture, TimmModel)
         job = self._plan.final_job(entrant.architecture, self._images, keep_weights=keep)
         return [job.at_rate(rate) for rate in self._plan.settings.compare.rates]
 

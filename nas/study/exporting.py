@@ -16,8 +16,7 @@ from nas.study.setup import Setup
 from nas.study.trainings import Trainings
 from nas.training.job import Job
 from nas.training.store import Store
-from search_spaces import Task, cost
-from search_spaces.architecture import Borrowed
+from search_spaces import Task, TimmModel, cost
 
 _SAMPLES = 16
 
@@ -32,7 +31,7 @@ def export(setup: Setup[Any], name: str, job: Job, latencies: Latencies) -> dict
     facts = {
         "fingerprint": job.architecture.fingerprint,
         **cost(job.architecture)._asdict(),
-        "latency_ms": latencies.known[job.architecture.fingerprint],
+        "latency_ms": latencies.known.get(job.architecture.fingerprint),
         "images": job.images,
         "seed": job.seed,
         "metric": setup.settings.metric,
@@ -44,22 +43,26 @@ def export(setup: Setup[Any], name: str, job: Job, latencies: Latencies) -> dict
     return facts
 
 
-def export_rival(setup: Setup[Any], entrant: Entrant, trainings: Trainings) -> Entrant:
-    """Ship one of timm's models too, since it may win and `nas.train` cannot train it again."""
-    if not isinstance(tree := entrant.architecture, Borrowed) or not (job := entrant.best_seed):
-        return entrant
-    from nas.exports.rival import write_rival
-    from nas.exports.verification import MismatchError
+def export_timm_baseline(
+    setup: Setup[Any], entrant: Entrant, trainings: Trainings, latencies: Latencies
+) -> Entrant:
+    """Ship the best seed of a timm model, since it may win. Any other entrant is left alone."""
+    from nas.exports.folder import METADATA, TIMM_CONFIG
 
-    name, dataset = f"timm_{tree.model}_{job.key[:6]}", setup.dataset
-    if not (folder := setup.run / "export" / name).exists():
-        trainings.restore_weights([job])
-        weights = trainings.store.weights(job)
-        try:
-            write_rival(folder, tree, weights, dataset.classes, dataset.preprocessing)
-        except (MismatchError, KeyError, RuntimeError) as error:  # its head is not one linear layer
-            print(f"{entrant.name} cannot be exported: {error}", file=sys.stderr)
-            return entrant
+    architecture, job = entrant.architecture, entrant.best_seed
+    if not isinstance(architecture, TimmModel) or job is None:
+        return entrant
+    name = f"timm_{architecture.model}_{job.key[:6]}"
+    folder = setup.run / "export" / name
+    try:
+        # Release 0.2.0 wrote timm's two files only. They stay, to spare training it again.
+        if not (folder / METADATA).exists() and not (folder / TIMM_CONFIG).exists():
+            trainings.restore_weights([job])
+            export(setup, name, job, latencies)
+        if (folder / METADATA).exists():
+            complete(setup, name)
+    except UserError as error:  # the comparison does not depend on those formats
+        print(f"{entrant.name} is exported in part only: {error}", file=sys.stderr)
     return replace(entrant, export=name)
 
 

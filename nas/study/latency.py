@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nas.errors import UserError
 from nas.files import write_json
-from search_spaces import Architecture, Budget, Space, Task, cost
+from search_spaces import AnyArchitecture, Architecture, Budget, Space, Task, cost
 from search_spaces.assembly import fit_knobs
 from search_spaces.baselines import rescalings
 
@@ -27,17 +27,13 @@ class Latencies:
         ):
             self.known = stored["milliseconds"]
 
-    def measure(self, architectures: Iterable[Architecture]) -> None:
-        """A model of timm's has no stages of ours, and so no graph to measure."""
-        distinct = {
-            architecture.fingerprint: architecture
-            for architecture in architectures
-            if architecture.stages
-        }
-        if new := [fingerprint for fingerprint in distinct if fingerprint not in self.known]:
+    def measure(self, architectures: Iterable[AnyArchitecture]) -> None:
+        new = {a.fingerprint: a for a in architectures if a.fingerprint not in self.known}
+        if new:
             from nas.exports.latency import measure
 
-            self.known |= zip(new, measure([distinct[key] for key in new]), strict=True)
+            measured = zip(new, measure(list(new.values())), strict=True)
+            self.known |= {key: time for key, time in measured if time is not None}
             write_json(self._path, {"cpu": self._cpu, "milliseconds": self.known})
 
     def allows(self, architecture: Architecture, limit: float | None) -> bool:

@@ -16,7 +16,7 @@ from nas.study.rungs import Rungs
 from nas.study.setup import Setup, set_up, whole_batches, with_flops
 from nas.tracking.publish import check
 from nas.training.job import Job
-from search_spaces import Architecture, Budget, Space, Task, cost, reference
+from search_spaces import AnyArchitecture, Budget, Space, Task, TimmModel, cost, reference
 from search_spaces.architecture import TIMM
 from search_spaces.assembly import assemble, fit_knobs, knobs_of
 from search_spaces.budget import format_amount, parse_amount
@@ -26,7 +26,7 @@ from search_spaces.space import UNION
 
 TRIALS_PER_WORKER = 4  # with fewer, most trials are drawn before the sampler has seen a result
 SHORT_RUNGS = [0.25]
-PRETRAINED_RIVALS = ("resnet50", "resnet18", "mobilenetv3_large_100", "mobilenetv3_small_100")
+TIMM_BASELINES = ("resnet50", "resnet18", "mobilenetv3_large_100", "mobilenetv3_small_100")
 HAND_DESIGNED = ("inception_v3", "inception_v4")
 
 
@@ -53,7 +53,7 @@ class Plan(Setup[SearchSettings]):
             flops = flops_within_latency(space, setup.task, budget.latency_ms, budget.params)
         setup = with_flops(setup, flops)
         plan = Plan(_decided(setup), setup.dataset, setup.notes, setup.devices, space)
-        plan.guests  # noqa: B018 (refuses a model that cannot work, before the run exists)
+        plan.baselines_at_own_cost  # noqa: B018 (refuses what cannot work, before the run exists)
         plan.candidates().check_reachable()
         return plan
 
@@ -84,18 +84,22 @@ class Plan(Setup[SearchSettings]):
         return self.fresh_seeds(self.settings.compare.seeds)
 
     @cached_property
-    def guests(self) -> dict[str, Architecture]:
-        """The baselines that enter at a cost of their own."""
-        return {name: self._guest(name) for name in self.settings.baselines if name not in FAMILIES}
+    def baselines_at_own_cost(self) -> dict[str, AnyArchitecture]:
+        """Those that are not fitted to the budget."""
+        names = (name for name in self.settings.baselines if name not in FAMILIES)
+        return {name: self._at_own_cost(name) for name in names}
 
-    def _guest(self, name: str) -> Architecture:
+    def _at_own_cost(self, name: str) -> AnyArchitecture:
         if name.startswith(TIMM):
-            from nas.network.borrowed import borrow
+            from nas.network.timm_models import timm_model
 
-            return borrow(name.removeprefix(TIMM), self.task)
+            return timm_model(name.removeprefix(TIMM), self.task)
         family, _, flops = name.partition("@")
         if family not in FAMILIES:
-            return Source(name, {}).realize(self.task, BudgetSettings("auto", None))
+            source = Source(name, {})
+            if isinstance(source.stored, TimmModel):
+                raise UserError(f"baselines: give {name} as {TIMM}{source.stored.model}")
+            return source.realize(self.task, BudgetSettings("auto", None))
         knobs, budget = knobs_of(FAMILIES[family], self.task.size), Budget(parse_amount(flops))
         if not (fitted := fit_knobs(knobs, self.task, budget, fill=True)):
             raise UserError(f"baselines: at its narrowest, {family} has more than {budget}")
@@ -128,7 +132,7 @@ def _decided(setup: Setup[SearchSettings]) -> SearchSettings:
         search = replace(search, rungs=[] if search.sampler in ("gp", "nsga2") else SHORT_RUNGS)
     names = settings.baselines
     if names == "auto":
-        names = [*HAND_DESIGNED, settings.space["family"], *_pretrained_rival(setup)]
+        names = [*HAND_DESIGNED, settings.space["family"], *_timm_baseline(setup)]
     if setup.task.pretrained:
         for name in names:
             if (family := name.partition("@")[0]) in FAMILIES.keys() - PRETRAINED.keys():
@@ -147,14 +151,14 @@ def _decided(setup: Setup[SearchSettings]) -> SearchSettings:
     )
 
 
-def _pretrained_rival(setup: Setup[SearchSettings]) -> list[str]:
+def _timm_baseline(setup: Setup[SearchSettings]) -> list[str]:
     """The first of timm's usual choices that fits the budget, or else the cheapest."""
     if not setup.task.pretrained:
         return []
-    from nas.network.borrowed import borrow
+    from nas.network.timm_models import timm_model
 
-    fitting = (n for n in PRETRAINED_RIVALS if setup.budget.allows(cost(borrow(n, setup.task))))
-    return [TIMM + next(fitting, PRETRAINED_RIVALS[-1])]
+    fitting = (n for n in TIMM_BASELINES if setup.budget.allows(cost(timm_model(n, setup.task))))
+    return [TIMM + next(fitting, TIMM_BASELINES[-1])]
 
 
 def _check_inheritance(space: Space, task: Task) -> None:

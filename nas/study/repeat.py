@@ -1,4 +1,4 @@
-"""A finished search's comparison again, with another length, seeds, budgets or rivals."""
+"""A finished search's comparison again, with another length, seeds, budgets or baselines."""
 
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -32,7 +32,7 @@ def repeat_comparison(given: RepeatSettings, run: Path, results: Results) -> Non
         "trials": len(results["trials"]),
         "images": images,
         "baselines": plan.settings.baselines,
-        "guests": [architecture.fingerprint for architecture in plan.guests.values()],
+        "guests": [each.fingerprint for each in plan.baselines_at_own_cost.values()],
         **asdict(plan.settings.compare),
     }
     with locked(run), continuable("repeat the command"):

@@ -16,7 +16,7 @@ from nas.data.dataset import Dataset
 from nas.data.sources import load_dataset
 from nas.errors import UserError, some
 from nas.training.job import IMAGENET, SCRATCH, Job
-from search_spaces import Architecture, Budget, Task
+from search_spaces import AnyArchitecture, Budget, Task
 from search_spaces.assembly import uncut
 from search_spaces.families.dense import SMALLEST_UNPADDED
 from search_spaces.knobs import PRETRAINED
@@ -96,28 +96,32 @@ class Setup(Generic[S]):
         """Seeds that nothing was chosen with."""
         return [self.search_seed + 1 + index for index in range(count)]
 
-    def job(self, architecture: Architecture, **changes: Any) -> Job:
+    def job(self, architecture: AnyArchitecture, **changes: Any) -> Job:
         """A full-length training on the search's seed, unless `changes` say otherwise."""
         init = self.parent_job(architecture).key if architecture.parent else SCRATCH
         return replace(self._job(architecture), init=init, **changes)
 
-    def final_job(self, architecture: Architecture, images: int, *, keep_weights: bool) -> Job:
+    def final_job(self, architecture: AnyArchitecture, images: int, *, keep_weights: bool) -> Job:
         """The training of a network that will be tested.
 
         An uncut Inception network is trained as its parent is: a second round would only harm it.
         """
         if architecture.parent in PRETRAINED and architecture == uncut(architecture):
-            parent = self.parent_job(architecture)
-            return replace(parent, images=max(images, parent.images), keep_weights=keep_weights)
+            return self.direct_job(architecture, images, keep_weights=keep_weights)
         return self.job(architecture, images=images, keep_weights=keep_weights)
 
-    def parent_job(self, architecture: Architecture) -> Job:
+    def direct_job(self, architecture: AnyArchitecture, images: int, *, keep_weights: bool) -> Job:
+        """One fine-tuning of an uncut network, straight from ImageNet."""
+        parent = self.parent_job(architecture)
+        return replace(parent, images=max(images, parent.images), keep_weights=keep_weights)
+
+    def parent_job(self, architecture: AnyArchitecture) -> Job:
         """The fine-tuning of the whole network, which all that are cut from it start from."""
         job = self._job(uncut(architecture)).at_rate(1 / PARENT_LENGTHS)
         recipe, images = replace(job.recipe, distill=0.0), int(self.settings.recipe.parent_images)
         return replace(job, recipe=recipe, images=images, init=IMAGENET, keep_weights=True)
 
-    def _job(self, architecture: Architecture) -> Job:
+    def _job(self, architecture: AnyArchitecture) -> Job:
         return Job(
             architecture,
             self.dataset.fingerprint,

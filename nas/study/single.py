@@ -29,7 +29,7 @@ from nas.training.parallel import from_first, process_group, rank, world_size
 from nas.training.store import Store
 from nas.training.trainer import Trainer
 from nas.workers.process import dedicate_process
-from search_spaces import cost
+from search_spaces import TimmModel, cost
 from search_spaces.budget import format_amount
 
 
@@ -84,10 +84,14 @@ def _prepare(settings: TrainSettings, source: Source) -> tuple[Setup[TrainSettin
     setup = set_up(settings, f"train-{source.name}", with_budget=False)
     if source.stored and source.stored.parent and not setup.task.pretrained:
         setup.notes.append(
-            "the network was cut from an ImageNet one, but only init=pretrained inherits"
+            "the network came from ImageNet weights, but only init=pretrained starts from them"
         )
     architecture = source.realize(setup.task, settings.budget)
-    return setup, replace(setup.final_job(architecture, setup.images, keep_weights=True), test=True)
+    is_timms = isinstance(architecture, TimmModel)
+    if is_timms and settings.recipe.auxiliary:
+        setup.notes.append("a timm model is trained without auxiliary classifiers")
+    make_job = setup.direct_job if is_timms and setup.task.pretrained else setup.final_job
+    return setup, replace(make_job(architecture, setup.images, keep_weights=True), test=True)
 
 
 def _train(setup: Setup[TrainSettings], job: Job, device: torch.device) -> Outcome | None:

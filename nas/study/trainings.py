@@ -8,6 +8,7 @@ from nas.errors import UserError
 from nas.results.progress import Progress
 from nas.training.job import DIVERGED, Job, Outcome
 from nas.training.store import Store
+from search_spaces import TimmModel
 
 
 class Workers(Protocol):
@@ -61,7 +62,7 @@ class Trainings:
         """
         distinct = {job.key: job for job in sorted(jobs, key=lambda job: job.keep_weights)}
         # Slow ones first, so that the workers finish together.
-        queue = sorted(distinct.values(), key=lambda job: len(job.architecture.blocks) or math.inf)
+        queue = sorted(distinct.values(), key=_slowness)
         outcomes: dict[str, Outcome] = {}
         while queue or self.pending:
             while queue and self.has_room:
@@ -95,3 +96,7 @@ class Trainings:
     def _train(self, job: Job) -> None:
         self._workers.start(job)
         self._running += 1
+
+
+def _slowness(job: Job) -> float:
+    return math.inf if isinstance(job.architecture, TimmModel) else len(job.architecture.blocks)

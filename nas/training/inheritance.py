@@ -76,7 +76,7 @@ def inherited(
     images = parent.resized(images).contiguous(memory_format=torch.channels_last)
     flow = _Flow(images, images, torch.arange(architecture.channels, device=images.device))
     echoes, blocks, originals = [], 0, 0
-    for ours, theirs in zip(architecture.stages, parent.architecture.stages, strict=True):
+    for ours, theirs in zip(architecture.stages, parent.tree.stages, strict=True):
         modules = child.stages.get_submodule(ours.name), parent.stages.get_submodule(ours.name)
         flow = copier.chain(ours.blocks, theirs.blocks, flow, *modules)
         if blocks and (copier.last_origin != _NO_ORIGIN).all():

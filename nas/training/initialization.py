@@ -5,20 +5,16 @@ import math
 import torch
 from torch import nn
 
-from nas.network.borrowed import BorrowedNetwork
 from nas.network.plain import ConvLayer, Network, build
-from search_spaces import Architecture, Depthwise
-from search_spaces.architecture import Borrowed
+from search_spaces import AnyArchitecture, Depthwise
 
 _NOISE = 0.3  # of the usual random weights
 _GAIN = 0.55  # about the length of a usual random filter, so learning rates keep their meaning
 
 
 @torch.no_grad()
-def initialized(architecture: Architecture, start: str) -> Network:
-    network = (
-        BorrowedNetwork(architecture) if isinstance(architecture, Borrowed) else build(architecture)
-    )
+def initialized(architecture: AnyArchitecture, start: str) -> Network:
+    network = build(architecture)
     for layer in network.modules():
         if not isinstance(layer, ConvLayer):
             continue

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from nas.data.augmentation import Augmentation
 from nas.training.recipe import Recipe
-from search_spaces import Architecture
+from search_spaces import AnyArchitecture, Architecture
 
 # Keyed even at their defaults. Any other field is keyed only once it is set, so that adding one
 # leaves the keys of stored trainings as they are.
@@ -19,7 +19,7 @@ DIVERGED = "the loss diverged"
 
 @dataclass(frozen=True)
 class Job:
-    architecture: Architecture
+    architecture: AnyArchitecture
     data: str
     """The data set's fingerprint."""
     augmentation: Augmentation

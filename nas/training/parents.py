@@ -13,7 +13,7 @@ from nas.training.inheritance import Echo, Importance, importance, inherited
 from nas.training.initialization import initialized
 from nas.training.job import Job
 from nas.training.store import Store
-from search_spaces import Architecture
+from search_spaces import AnyArchitecture, Architecture, TimmModel
 from search_spaces.assembly import uncut
 
 _PIXELS = 512 * 107**2  # of all the images that a cut is fitted on
@@ -34,7 +34,7 @@ class Parents:
 
     def _cut(self, job: Job) -> tuple[Network, list[Echo]]:
         tree = job.architecture
-        if tree == uncut(tree):
+        if isinstance(tree, TimmModel) or tree == uncut(tree):
             return self._load(job, tree), []
         images, _ = self._sample
         mixed = self._dtype == torch.bfloat16  # fp16 would lose the small gradients
@@ -46,7 +46,7 @@ class Parents:
             parent = self._frozen(job, uncut(tree, same_resolution=True))
             return inherited(tree, parent, self._importance[job.init], images)
 
-    def _load(self, job: Job, tree: Architecture) -> Network:
+    def _load(self, job: Job, tree: AnyArchitecture) -> Network:
         network = initialized(tree, "random")
         network.load_state_dict(load_file(self._store.start(job)))
         return network.to(self._device)

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from nas.data.batches import Feed, Split
-from nas.network.borrowed import BorrowedNetwork
 from nas.network.fused import Fused
 from nas.network.plain import Network
 from nas.training.devices import training_layout
@@ -20,6 +19,7 @@ from nas.training.loss import Loss
 from nas.training.optimizers import make_optimizers
 from nas.training.parallel import average, rank, world_size
 from nas.training.recipe import Recipe
+from search_spaces import TimmModel
 from search_spaces.auxiliary import auxiliary_heads
 
 _DECAY, _EPOCHS_PER_DECAY = 0.94, 2
@@ -47,7 +47,7 @@ class Step:
         self._position = torch.zeros(1, dtype=torch.long, device=device)
 
         layout = training_layout(device, train.size, recipe.batch_size // world_size())
-        if isinstance(network, BorrowedNetwork):
+        if isinstance(job.architecture, TimmModel):
             layout = layout.for_images
 
         def fused(network: Network, taps: list[int], **options: Any) -> Fused:
@@ -56,7 +56,7 @@ class Step:
         # In a very short training, the usual 0.1 would not forget the initial statistics.
         momentum = 0.0 if recipe.freeze_norm else min(1.0, max(0.1, 8 / self.count))
         options: dict[str, Any] = {"momentum": momentum, "dropout": recipe.dropout}
-        if recipe.auxiliary and not isinstance(network, BorrowedNetwork):
+        if recipe.auxiliary and not isinstance(job.architecture, TimmModel):
             norm = recipe.auxiliary == "bn"
             heads = auxiliary_heads(job.architecture, recipe.auxiliary_heads, norm=norm).items()
             options["auxiliary"] = {i: initialized(h, recipe.start).to(device) for i, h in heads}

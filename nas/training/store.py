@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nas.files import write_json, write_whole
 from nas.training.job import IMAGENET, Job, Outcome
-from search_spaces import Architecture
+from search_spaces import AnyArchitecture, Architecture
 
 
 class Store:
@@ -51,9 +51,9 @@ class Store:
             for path in set(self._trainings.glob(pattern)) - wanted:
                 path.unlink()
 
-    def architecture(self, fingerprint: str) -> Architecture:
+    def architecture(self, fingerprint: str) -> AnyArchitecture:
         return Architecture.from_json((self._architectures / f"{fingerprint}.json").read_bytes())
 
-    def put_architecture(self, architecture: Architecture) -> None:
+    def put_architecture(self, architecture: AnyArchitecture) -> None:
         if not (path := self._architectures / f"{architecture.fingerprint}.json").exists():
             write_whole(path, architecture.to_json())

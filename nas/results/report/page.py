@@ -168,9 +168,10 @@ def _diagrams(store: Store, row: Results) -> Markup:
 
 def _stored(store: Store, row: Results) -> Architecture | None:
     try:
-        return store.architecture(row["fingerprint"])
+        stored = store.architecture(row["fingerprint"])
     except FileNotFoundError:  # only the results were copied
         return None
+    return stored if isinstance(stored, Architecture) else None  # a timm model has no tree
 
 
 def _best_trial(results: Results) -> Results:
