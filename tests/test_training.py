@@ -14,7 +14,8 @@ from nas import machine
 from nas.data.augmentation import Augmentation
 from nas.data.sources import load_dataset
 from nas.errors import UserError
-from nas.network.layouts import BatchInner, Layout
+from nas.network.layouts import Layout
+from nas.network.x86 import BatchInner, Compiled
 from nas.training import choice, devices, muon
 from nas.training.initialization import initialized
 from nas.training.job import Job

@@ -16,12 +16,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nas.network.kernels.launching import Kernel, Memory, empty, inlined, packed, repeats, share
-from nas.network.kernels.vectors import LANES, if_below, load, store, zeros_for
+from nas.network.kernels.vectors import LANES, if_below, load, prefetch, store, zeros_for
 from search_spaces.nodes import Depthwise, Pool, Shape
 
 LARGEST_MAXIMUM = 16
 """The side of a max pool, within which bf16 can hold the number of the winning tap."""
 _ROWS = 4  # that share each vector of weights
+_AHEAD = 4
 _COLUMNS = 4 * LANES  # whose weights stay in the nearest cache
 
 Floats = NDArray[np.floating[Any]]
@@ -163,6 +164,13 @@ def _counts(count: int, rows_left: int) -> tuple[int, int, int]:
     )
 
 
+@inlined
+def _foresee(memory: Memory, index: int, cell: int, row: int) -> None:
+    """Fetch four rows' vectors some cells ahead, since the CPU cannot foresee these jumps."""
+    for number in range(_ROWS):
+        prefetch(memory, index + _AHEAD * cell + number * row, LANES)
+
+
 @Kernel
 def _gather(
     parts: int,
@@ -187,6 +195,7 @@ def _gather(
         for left in range(0, width, _COLUMNS):
             for place in range(first, last):
                 group, cell = divmod(place, cells)
+                seen = sources[starts[cell] - 1]
                 for row in range(0, rows, _ROWS):
                     for column in range(left, min(left + _COLUMNS, width), LANES):
                         count = width - column
@@ -200,7 +209,10 @@ def _gather(
                             b += weight * load(x, at + x_row, count_b)
                             c += weight * load(x, at + 2 * x_row, count_c)
                             d += weight * load(x, at + 3 * x_row, count_d)
+                            if sources[index] > seen:
+                                _foresee(x, at, x_cell, x_row)
                         to = group * y_group + cell * y_cell + row * y_row + column
+                        _foresee(y, to, y_cell, y_row)
                         store(y, to, count, a)
                         store(y, to + y_row, count_b, b)
                         store(y, to + 2 * y_row, count_c, c)
@@ -240,6 +252,10 @@ def _both_gradients(
                         count = width - column
                         count_b, count_c, count_d = _counts(count, rows - row)
                         to = group * x_group + cell * x_cell + row * x_row + column
+                        _foresee(x, to, x_cell, x_row)
+                        _foresee(of_x, to, x_cell, x_row)
+                        newest = targets[starts[cell + 1] - 1] * y_cell + row * y_row + column
+                        _foresee(gradient, group * y_group + newest, y_cell, y_row)
                         x_a, x_b = load(x, to, count), load(x, to + x_row, count_b)
                         x_c = load(x, to + 2 * x_row, count_c)
                         x_d = load(x, to + 3 * x_row, count_d)
