@@ -24,8 +24,8 @@ from nas.errors import UserError
 from nas.exports.onnx_graph import runner, to_onnx
 from nas.network import pretrained
 from nas.network.fused import Fused
-from nas.network.layouts import BatchInner
 from nas.network.timm_models import timm_model
+from nas.network.x86 import BatchInner
 from nas.training.distillation import Distillation
 from nas.training.inheritance import importance, inherited
 from nas.training.initialization import initialized

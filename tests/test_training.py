@@ -15,7 +15,7 @@ from nas.data.augmentation import Augmentation
 from nas.data.sources import load_dataset
 from nas.errors import UserError
 from nas.network.layouts import Layout
-from nas.network.x86 import BatchInner, Compiled
+from nas.network.x86 import BatchInner
 from nas.training import choice, devices, muon
 from nas.training.initialization import initialized
 from nas.training.job import Job
