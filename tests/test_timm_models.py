@@ -86,12 +86,21 @@ def test_a_timm_model_costs_and_trains_as_in_timm(name, resize):
     torch.testing.assert_close(shared.state_dict(), plain.state_dict())
 
 
+@timm.models.register_model
+def normalizing_head(pretrained=False, **options):
+    """A small model whose classifier is more than a linear layer, as LeViT's and RepViT's are."""
+    model = timm.create_model("test_resnet", **options)
+    if model.num_classes:
+        model.fc = torch.nn.Sequential(torch.nn.BatchNorm1d(model.num_features), model.fc)
+    return model
+
+
 @pytest.mark.parametrize(
     ("name", "resize", "loads_in_timm"),
     [
         ("test_efficientnet", 24, True),
         ("test_vit", None, True),
-        ("levit_128s", None, False),
+        ("normalizing_head", None, False),
     ],
 )
 def test_a_grey_timm_model_is_exported_in_every_format(name, resize, loads_in_timm, tmp_path):

@@ -162,6 +162,8 @@ class _Convolution(nn.Module):
         self.bias = nn.Buffer(layer.bias.detach().clone(), persistent=False)
         self.node, self.groups = node, layer.groups
         self._flops_a_value = kernel[:, 0].numel() / (self.groups * node.stride**2)
+        if self.groups > 1:
+            self._flops_a_value *= _DEPTHWISE_WEIGHT
         self._packed: tuple[object, tuple[Any, ...]] = None, ()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -198,6 +200,9 @@ _FUSED: dict[Activation, tuple[str, str]] = {
     "gelu": ("gelu", "none"),
 }
 """oneDNN's name and variant of the activations that it applies within a convolution."""
+
+_DEPTHWISE_WEIGHT = 100
+"""In `conv2d` a depthwise FLOP is so slow that oneDNN repays its call this much sooner."""
 
 _FEWEST_FLOPS: dict[torch.dtype, int] = {}
 """The precisions that oneDNN has here, and the work that repays the cost of calling it."""
