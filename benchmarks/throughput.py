@@ -147,9 +147,9 @@ def _trial(loop: str, job: Job, dataset: Dataset, name: str, threads: int) -> tu
     train = Split(dataset.split("train"), dataset.preprocessing, device)
     start = time.time()
     if loop == "ours":
-        _, step, advance = trainer.prepare(job)
-        for _ in range(step.count):
-            advance()
+        training = trainer.begin(job)
+        while not training.is_done:
+            training.advance()
     else:
         train_by_hand(job, train, device, tuned=loop == "tuned")
     torch.get_device_module(device).synchronize()

@@ -11,6 +11,8 @@ import timm
 import torch
 from helpers import Pretend, command, randomize_norms, results_of, space_for
 from hypothesis import given, settings, strategies
+from nas.training.distillation import Distillation
+from nas.training.inheritance import importance, inherited
 from safetensors.torch import load, save_file
 
 import nas
@@ -26,8 +28,6 @@ from nas.network import pretrained
 from nas.network.fused import Fused
 from nas.network.timm_models import timm_model
 from nas.network.x86 import BatchInner
-from nas.training.distillation import Distillation
-from nas.training.inheritance import importance, inherited
 from nas.training.initialization import initialized
 from nas.training.job import IMAGENET, Job
 from nas.training.step import Step

@@ -22,7 +22,8 @@ from nas.training.job import Job
 from nas.training.loss import Loss
 from nas.training.optimizers import RMSProp
 from nas.training.scoring import Scores
-from nas.training.step import Step, _schedule
+from nas.training.rates import rate_schedule
+from nas.training.step import Step
 from nas.training.store import Store
 from nas.training.trainer import Trainer
 from search_spaces import reference

@@ -1,12 +1,10 @@
-# For inherited weights: the inherited statistics, and the parent as teacher.
-optimizer: muon
+# For ImageNet weights.
+optimizer: adam
 start: random
-freeze_norm: true
-distill: 0.7
 batch_size: 32
-learning_rate: 0.002
-adam_rate: 0.0004
+learning_rate: 0.0015
+adam_rate: 0.0015
 momentum: 0.9
-weight_decay: 0.01
+weight_decay: 0.02
 warmup: 0.1
 label_smoothing: 0.1

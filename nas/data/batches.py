@@ -140,8 +140,10 @@ class Feed:
         steps = range(number * self._steps, (number + 1) * self._steps)
         chosen = self._images(steps.start * size, steps.stop * size).reshape(-1, size)
         chosen = chosen[:, self._share]
+        # Drawn in halves, so that a seed shifts and crops as it does in stored runs.
+        halves = 2, size, transforms.DRAWS // 2
         luck = np.stack(
-            [np.random.default_rng((self._seed, s)).random((size, transforms.DRAWS)) for s in steps]
+            [np.hstack(list(np.random.default_rng((self._seed, s)).random(halves))) for s in steps]
         )
         arrays = split.rows[chosen], split.host_labels[chosen], luck[:, self._share]
         rows, *others = map(torch.from_numpy, arrays)

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from nas.data.augmentation import Augmentation
 
-DRAWS = 4
+DRAWS = 8
 """The uniform random numbers that one image needs."""
 _BOX_SHAPES = 16
 _LONGEST_ASPECT = 4 / 3
@@ -21,11 +21,42 @@ def augment(pixels: Tensor, luck: Tensor, augmentation: Augmentation) -> Tensor:
         # the flip takes a vectorized kernel.
         half = pixels[: len(pixels) // 2].movedim(-1, 1)
         half.copy_(half.flip(-1))
+    if augmentation.vflip:
+        alternate = pixels[1::2]
+        alternate.copy_(alternate.flip(1))
     if reach := round(augmentation.shift * pixels.shape[1]):
         pixels = _shift(pixels, luck[:, :2], reach)
     if augmentation.crop < 1:
-        pixels = _crop(pixels, luck[:, 2:], augmentation.crop)
+        pixels = _crop(pixels, luck[:, 2:4], augmentation.crop)
+    if augmentation.rotate:
+        pixels = _rotate(pixels, (2 * luck[:, 4] - 1) * math.radians(augmentation.rotate))
+    if augmentation.jitter:
+        pixels = _jitter(pixels, 1 + (2 * luck[:, 5:] - 1) * augmentation.jitter)
     return pixels
+
+
+def _rotate(pixels: Tensor, angles: Tensor) -> Tensor:
+    """Counterclockwise about the centre. The corners are filled by mirroring."""
+    size = pixels.shape[1]
+    places = torch.linspace(1 / size - 1, 1 - 1 / size, size, device=pixels.device)
+    cosine, sine = angles.cos()[:, None], angles.sin()[:, None]
+    along_rows = torch.stack([cosine * places, sine * places], -1).flatten(1)
+    along_columns = torch.stack([-sine * places, cosine * places], -1).repeat(1, 1, size)
+    grid = (along_rows[:, None] + along_columns).view(-1, size, size, 2)
+    images = pixels.movedim(-1, 1).float()
+    turned = functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+    return turned.movedim(1, -1).contiguous()
+
+
+def _jitter(pixels: Tensor, factors: Tensor) -> Tensor:
+    """Brightness, contrast and saturation together are one affine map of an image's colours."""
+    count, _, _, channels = pixels.shape
+    brightness, contrast, saturation = factors[:, :, None, None].unbind(1)
+    colours = pixels.reshape(count, -1, channels).float()
+    identity = torch.eye(channels, device=pixels.device)
+    mixing = brightness * contrast * (saturation * identity + (1 - saturation) / channels)
+    lift = brightness * (1 - contrast) * colours.mean((1, 2), keepdim=True)
+    return torch.baddbmm(lift, colours, mixing).clamp_(0, 255).view(pixels.shape)
 
 
 def _shift(pixels: Tensor, luck: Tensor, reach: int) -> Tensor:

@@ -1,6 +1,7 @@
 """A network's parameters gathered in one buffer, so that each update is one kernel."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -62,6 +63,12 @@ class FlatParameters:
     def is_filter(self, parameter: Tensor) -> bool:
         return parameter in self._mixing
 
+    def buffer_of(self, parameter: Tensor) -> Tensor:
+        return self.filters if self.is_filter(parameter) else self.others
+
+    def gradient_of(self, parameter: Tensor) -> Tensor:
+        return part_of(cast(Tensor, self.buffer_of(parameter).grad), parameter)
+
     def refresh(self) -> None:
         """Round the kernels to the precision of the computation, after an update."""
         self._rounded.copy_(self.filters)
@@ -72,6 +79,11 @@ class FlatParameters:
         for dtype in dict.fromkeys(gradient.dtype for gradient in found):  # a GPU kernel for each
             chosen = [index for index, gradient in enumerate(found) if gradient.dtype == dtype]
             torch._foreach_copy_([self._gradients[i] for i in chosen], [found[i] for i in chosen])
+
+
+def part_of(flat: Tensor, parameter: Tensor) -> Tensor:
+    """A parameter's part of a tensor that is laid out like its buffer."""
+    return flat.as_strided(parameter.shape, parameter.stride(), parameter.storage_offset())
 
 
 def merge_buffers(buffers: Sequence[Tensor]) -> Tensor:

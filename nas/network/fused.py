@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -29,6 +29,8 @@ from search_spaces.nodes import Activation, Conv, Depthwise
 _USUAL_MOMENTUM = 0.1
 
 Operation = Callable[[Tensor], Tensor]
+Probe = Callable[[Tensor], None]
+"""Receives the gradient for an imagined factor on each image's channels, as [batch, channels]."""
 
 
 class _Open(NamedTuple):
@@ -50,43 +52,39 @@ class Fused:
         momentum: float = _USUAL_MOMENTUM,
         auxiliary: Mapping[int, Network] = {},
         dropout: float = 0.0,
-        taps: Sequence[int] = (),
+        probes: Mapping[nn.Module, Probe] = {},
     ) -> None:
         """`auxiliary` has further classifiers, by the index of the block that each one reads.
 
-        A `momentum` of 0 freezes the network's statistics.
+        A `momentum` of 0 freezes the network's statistics. `probes` watch the input of a
+        convolution or of the classifier, or the output of a residual block's body.
         """
-        self.modules = nn.ModuleList([network, *auxiliary.values()])
-        self.parameters = FlatParameters(self.modules, dtype)
+        self.parameters = FlatParameters(nn.ModuleList([network, *auxiliary.values()]), dtype)
         self._layout, self._dtype, self._dropout = layout, dtype, dropout
-        self._resized, self._taps = network.resized, taps
-        blocks, trunk = _blocks(network), _Fuser(self.parameters, layout, momentum)
+        self._resized = network.resized
+        blocks, trunk = _blocks(network), _Fuser(self.parameters, layout, momentum, probes)
         # The trunk is cut wherever something reads it.
-        read = sorted({*auxiliary, *taps, len(blocks) - 1})
+        read = sorted({*auxiliary, len(blocks) - 1})
         self._stretches = {
             end: trunk.operation(blocks[start + 1 : end + 1])
             for start, end in pairwise([-1, *read])
         }
         # New heads have inherited no statistics that could stay.
-        heads = _Fuser(self.parameters, layout, momentum or _USUAL_MOMENTUM)
+        heads = _Fuser(self.parameters, layout, momentum or _USUAL_MOMENTUM, {})
         self._classifiers = [
             (index, self._classifier(heads.operation(_blocks(head)), head))
             for index, head in sorted(auxiliary.items())
         ]
-        self._classifiers.append((read[-1], self._classifier(trunk.operation([]), network)))
+        probe = partial(_run, trunk.probing(network.head))
+        self._classifiers.append((read[-1], self._classifier(probe, network)))
 
     def __call__(self, images: Tensor) -> list[Tensor]:
         """Logits in training mode: the network's own, then those of the auxiliary classifiers."""
-        return self.tapped(images)[0]
-
-    def tapped(self, images: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        """The logits, and the outputs of the tapped blocks."""
         self.parameters.refresh()
         x, outputs = self._layout.enter(self._resized(images).to(self._dtype)), {}
         for end, stretch in self._stretches.items():
             x = outputs[end] = stretch(x)
-        logits = [classify(outputs[index]) for index, classify in reversed(self._classifiers)]
-        return logits, [outputs[index] for index in self._taps]
+        return [classify(outputs[index]) for index, classify in reversed(self._classifiers)]
 
     def _classifier(self, before: Operation, network: Network) -> Operation:
         weight, bias = (self.parameters.merge([p]) for p in network.head.parameters())
@@ -104,8 +102,20 @@ class Fused:
 class _Fuser:
     """Turns plain modules into operations, and moves their weights into the flat buffers."""
 
-    def __init__(self, parameters: FlatParameters, layout: Layout, momentum: float) -> None:
+    def __init__(
+        self,
+        parameters: FlatParameters,
+        layout: Layout,
+        momentum: float,
+        probes: Mapping[nn.Module, Probe],
+    ) -> None:
         self._parameters, self._layout, self._momentum = parameters, layout, momentum
+        self._probes = probes
+
+    def probing(self, module: nn.Module) -> list[Operation]:
+        if module not in self._probes:
+            return []
+        return [partial(_Probed.apply, self._layout, self._probes[module])]
 
     def operation(self, layers: Iterable[nn.Module]) -> Operation:
         return partial(_run, self._close(self._chain(layers)))
@@ -134,8 +144,8 @@ class _Fuser:
                 chains = [self._chain(branch.children()) for branch in layer]
                 return self._side_by_side(partial(layout.part, widths=layer.widths), chains)
             case plain.Shortcut():
-                body, node = self.operation(layer.body), layer.node
-                return _Open([lambda x: plain.add(x, body(x), node)], [])
+                body, node = [self.operation(layer.body), *self.probing(layer)], layer.node
+                return _Open([lambda x: plain.add(x, _run(body, x), node)], [])
             case plain.Gated() if isinstance(layer.body[0], GlobalPoolLayer):
                 return _Open([partial(_gate, layout, self.operation(list(layer.body)[1:]))], [])
         unfused = Unfused(layer, self._parameters, layout.for_images, self._momentum)
@@ -180,10 +190,12 @@ class _Fuser:
         kernel = self._parameters.merge([layer.conv.weight for layer in layers])
         if isinstance(node, Depthwise):
             return [partial(layout.depthwise, kernel=kernel, node=node)]
+        probing = self.probing(layers[0])
         if filters is None:
-            return [partial(layout.convolve, kernel=kernel, node=node)]
+            return [*probing, partial(layout.convolve, kernel=kernel, node=node)]
         window = Depthwise(node.kernel, node.stride, node.padded, dilation=node.dilation)
         return [
+            *probing,
             partial(layout.depthwise, kernel=self._parameters.merge([filters.weight]), node=window),
             partial(layout.convolve, kernel=kernel, node=Conv(node.channels)),
         ]
@@ -214,6 +226,19 @@ class _Fuser:
             norms[0].eps,
         )
         return partial(self._layout.normalize, norm=merged, activation=activation)
+
+
+class _Probed(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, layout: Layout, probe: Probe, x: Tensor) -> Tensor:
+        context.save_for_backward(x)
+        context.layout, context.probe = layout, probe
+        return x.detach()
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[None, None, Tensor]:
+        context.probe(context.layout.products(*context.saved_tensors, gradient))
+        return None, None, gradient
 
 
 def _gate(layout: Layout, factors: Operation, x: Tensor) -> Tensor:

@@ -85,7 +85,7 @@ class Layout:
 
     def products(self, x: Tensor, y: Tensor) -> Tensor:
         """The sum of x * y over the grid, as [batch, channels]."""
-        return (x * y).sum((2, 3))
+        return (x * y).sum((2, 3), dtype=torch.promote_types(x.dtype, torch.float32))
 
     def features(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         """The mean over the grid, as [batch, channels]."""

@@ -1,25 +1,68 @@
 """Saving a training under way, and taking it up again exactly."""
 
+import json
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save
+from safetensors import safe_open
+from safetensors.torch import save
+from torch import Tensor
 
 from nas.files import write_whole
-from nas.training.step import Step
+from nas.training.step import State
+from search_spaces import AnyArchitecture, Architecture
 
 
-def save_checkpoint(step: Step, path: Path, seconds: float) -> None:
-    tensors = {str(index): tensor.detach().cpu() for index, tensor in enumerate(step.state())}
-    # The generator is dropout's, on a CPU.
-    tensors |= {"generator": torch.get_rng_state(), "seconds": torch.tensor(seconds)}
-    write_whole(path, save(tensors))
+@dataclass
+class Checkpoint:
+    """A training between two steps."""
+
+    architecture: AnyArchitecture
+    """As far as it has been narrowed."""
+    state: State
+    generator: Tensor
+    """Dropout's, on a CPU."""
+    seconds: float
+    stops_made: int
+    origins: list[str]
+    latency_rates: list[float]
+
+    def write(self, path: Path) -> None:
+        tensors = {
+            f"{kind}/{name}": tensor
+            for kind, members in self.state.items()
+            for name, tensor in members.items()
+        }
+        facts = {name: value for name, value in vars(self).items() if name in _FACTS}
+        about = {"architecture": self.architecture.to_json(), "facts": json.dumps(facts)}
+        write_whole(path, save(standalone(tensors | {"generator": self.generator}), about))
+
+    @staticmethod
+    def read(path: Path) -> "Checkpoint | None":
+        """None if there is none, or only one that is not of this form."""
+        if not path.exists():
+            return None
+        with safe_open(path, "pt") as file:
+            about = file.metadata()
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if not about:
+            return None
+        generator = tensors.pop("generator")
+        state: State = {}
+        for key, tensor in tensors.items():
+            kind, _, name = key.partition("/")
+            state.setdefault(kind, {})[name] = tensor
+        architecture = Architecture.from_json(about["architecture"])
+        return Checkpoint(architecture, state, generator, **json.loads(about["facts"]))
 
 
-def load_checkpoint(step: Step, path: Path) -> float:
-    """Returns the seconds that the training has taken so far."""
-    tensors = load_file(path)
-    generator, seconds = tensors.pop("generator"), tensors.pop("seconds")
-    step.restore([tensors[str(index)] for index in range(len(tensors))])
-    torch.set_rng_state(generator)
-    return float(seconds)
+_FACTS = "seconds", "stops_made", "origins", "latency_rates"
+
+
+def standalone(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Copies that can be saved, since training leaves tensors as strided views of one buffer."""
+    return {
+        name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for name, tensor in tensors.items()
+    }

@@ -4,9 +4,10 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from nas.data.augmentation import Augmentation
+from nas.training.narrowing.schedule import Narrowing
 from nas.training.recipe import Recipe
 from search_spaces import AnyArchitecture, Architecture
 
@@ -33,11 +34,24 @@ class Job:
     balanced: bool = False
     """Whether every class counts the same, in the loss and in the scores."""
     init: str = SCRATCH
-    """Or `IMAGENET`, or the key of the stored training whose weights it inherits."""
+    """Or `IMAGENET`."""
+    narrowing: Narrowing | None = None
+    """With it, `architecture` is only what the training starts from."""
+
+    @property
+    def steps(self) -> int:
+        return -(-self.images // self.recipe.batch_size)
+
+    @property
+    def branches(self) -> list[Self]:
+        """The jobs that leave this one at its narrowing's exits. Run after it, they are short."""
+        branches = self.narrowing.branches if self.narrowing else []
+        return [replace(self, narrowing=branch) for branch in branches]
 
     @property
     def identity(self) -> dict[str, Any]:
         """Everything that the outcome depends on."""
+        later = {"balanced": self.balanced, "narrowing": self.narrowing and _keyed(self.narrowing)}
         return {
             "fingerprint": self.architecture.fingerprint,
             "data": self.data,
@@ -47,7 +61,7 @@ class Job:
             "images": self.images,
             "seed": self.seed,
             "test": self.test,
-        } | ({"balanced": True} if self.balanced else {})
+        } | {name: value for name, value in later.items() if value}
 
     @cached_property
     def key(self) -> str:
@@ -65,6 +79,7 @@ class Job:
             "architecture": self.architecture.to_json(),
             "augmentation": asdict(self.augmentation),
             "recipe": asdict(self.recipe),
+            "narrowing": self.narrowing and asdict(self.narrowing),
         }
 
     @classmethod
@@ -74,16 +89,28 @@ class Job:
             "augmentation": Augmentation(**plain["augmentation"]),
             "recipe": Recipe(**plain["recipe"]),
         }
+        if narrowing := plain["narrowing"]:
+            parts["narrowing"] = Narrowing(**narrowing | {"exits": tuple(narrowing["exits"])})
         return cls(**plain | parts)
 
 
-def _keyed(options: Augmentation | Recipe) -> dict[str, object]:
+def _keyed(options: Augmentation | Recipe | Narrowing) -> dict[str, object]:
     return {
         option.name: value
         for option in fields(options)
         if (value := getattr(options, option.name)) != option.default
         or option.name in _ALWAYS_KEYED
     }
+
+
+class Narrowed(NamedTuple):
+    """What a job's architecture has become."""
+
+    fingerprint: str
+    origins: list[str]
+    """For each of its `Channels.layers`, the path of that layer in the job's architecture."""
+    images: int
+    """Those seen, which for a branch are fewer than the job's."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +127,11 @@ class Outcome:
     test_top5: float | None = None
     curve: list[float] = field(default_factory=list)
     """The training loss, averaged over equal stretches of the training."""
+    narrowed: Narrowed | None = None
+
+    def __post_init__(self) -> None:
+        if self.narrowed is not None:  # JSON has made a list of it
+            object.__setattr__(self, "narrowed", Narrowed(*self.narrowed))
 
     @property
     def hits(self) -> list[bool]:

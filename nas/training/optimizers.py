@@ -26,11 +26,9 @@ def make_optimizers(
             weight_decay=recipe.weight_decay,
             dtype=dtype if dtype == torch.bfloat16 else torch.float32,
         )
-        betas = (0.9, 0.99)
-        adam = torch.optim.Adam(
-            [flat.others], adam_rate, betas, fused=True, capturable=rate.is_cuda
-        )
-        return [muon, adam]
+        return [muon, _adam(flat.others, adam_rate, 0)]
+    if recipe.optimizer == "adam":
+        return [_adam(flat.filters, rate, recipe.weight_decay), _adam(flat.others, adam_rate, 0)]
     groups: list[dict[str, Any]] = [
         {"params": [flat.filters], "weight_decay": recipe.weight_decay},
         {"params": [flat.others]},
@@ -42,6 +40,16 @@ def make_optimizers(
     for tensor in (flat.filters, flat.others):
         sgd.state[tensor]["momentum_buffer"] = torch.zeros_like(tensor)
     return [sgd]
+
+
+def _adam(flat: Tensor, rate: Tensor, weight_decay: float) -> torch.optim.Optimizer:
+    adam = torch.optim.AdamW(
+        [flat], rate, (0.9, 0.99), weight_decay=weight_decay, fused=True, capturable=rate.is_cuda
+    )
+    # Made now and not in the first step, so that a stored state can be copied in.
+    moments = {name: torch.zeros_like(flat) for name in ("exp_avg", "exp_avg_sq")}
+    adam.state[flat] = {"step": torch.zeros((), device=flat.device), **moments}
+    return adam
 
 
 class RMSProp(torch.optim.Optimizer):

@@ -11,7 +11,7 @@ from annotated_types import Ge, Gt, Le, Lt
 
 @dataclass(frozen=True)
 class Recipe:
-    optimizer: Literal["muon", "sgd", "rmsprop"]
+    optimizer: Literal["muon", "adam", "sgd", "rmsprop"]
     start: Literal["linear", "random"]
     batch_size: Annotated[int, Ge(2)]
     learning_rate: Annotated[float, Gt(0)]
@@ -21,7 +21,7 @@ class Recipe:
     """The share of the steps over which the learning rate rises."""
     label_smoothing: Annotated[float, Ge(0), Lt(1)]
     adam_rate: Annotated[float, Gt(0)] = 0.01
-    """With Muon, the learning rate of normalization layers, biases and the classifier."""
+    """With Muon or Adam, the rate of depthwise kernels, normalization, biases and the head."""
     decay: Literal["linear", "steps"] = "linear"
     """After the warm-up: straight down to zero, or times 0.94 every two epochs."""
     smooth_toward: Literal["uniform", "classes"] = "uniform"

@@ -3,26 +3,28 @@
 Its shapes never change and it reads no value back, so a GPU never waits for Python.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from nas.data.batches import Feed, Split
+from nas.network.flat import part_of
 from nas.network.fused import Fused
 from nas.network.plain import Network
 from nas.training.devices import training_layout
-from nas.training.distillation import Distillation, Teacher, mixed
 from nas.training.initialization import initialized
 from nas.training.job import Job
 from nas.training.loss import Loss
+from nas.training.narrowing.importance import Importance
 from nas.training.optimizers import make_optimizers
 from nas.training.parallel import average, rank, world_size
-from nas.training.recipe import Recipe
+from nas.training.rates import rate_schedule
 from search_spaces import TimmModel
 from search_spaces.auxiliary import auxiliary_heads
 
-_DECAY, _EPOCHS_PER_DECAY = 0.94, 2
+State = dict[str, dict[str, Tensor]]
+"""All that decides the later steps. `PROGRESS` holds what belongs to no layer; every other member
+is named like the network's state dict, and holds its weights or one of the optimizers' moments."""
+PROGRESS = "progress"
 
 
 class Step:
@@ -34,38 +36,43 @@ class Step:
         job: Job,
         train: Split,
         dtype: torch.dtype,
-        teacher: Teacher | None = None,
+        *,
+        schedule: Tensor | None = None,
+        will_narrow: bool = False,
     ) -> None:
+        """`schedule` has the share of the peak learning rate for each step, if not the recipe's.
+
+        A network that will narrow has its `importance` counted, and no auxiliary heads yet.
+        """
         recipe, device = job.recipe, train.labels.device
-        self.count = -(-job.images // recipe.batch_size)
-        self.taken = 0
+        own_images = recipe.batch_size // world_size()
+        schedule = rate_schedule(job, len(train)) if schedule is None else schedule
+        self.count, self.taken = len(schedule), 0
         self.losses = torch.zeros(self.count, device=device)
+        self.importance = Importance(network, own_images) if will_narrow else None
         share = slice(rank(), None, world_size())
         self._feed = Feed(train, job.augmentation, recipe.batch_size, job.seed, share)
         self._loss = Loss(job, train.class_shares(job.architecture.head.classes))
-        self._schedule = _schedule(recipe, self.count, len(train) / recipe.batch_size).to(device)
+        self._schedule = schedule.to(device)
         self._position = torch.zeros(1, dtype=torch.long, device=device)
 
-        layout = training_layout(device, train.size, recipe.batch_size // world_size())
-        if isinstance(job.architecture, TimmModel):
+        layout, heads = training_layout(device, train.size, own_images), {}
+        if isinstance(network.architecture, TimmModel):
             layout = layout.for_images
-
-        def fused(network: Network, taps: list[int], **options: Any) -> Fused:
-            return Fused(network, layout, dtype, taps=taps, **options)
-
-        # In a very short training, the usual 0.1 would not forget the initial statistics.
-        momentum = 0.0 if recipe.freeze_norm else min(1.0, max(0.1, 8 / self.count))
-        options: dict[str, Any] = {"momentum": momentum, "dropout": recipe.dropout}
-        if recipe.auxiliary and not isinstance(job.architecture, TimmModel):
-            norm = recipe.auxiliary == "bn"
-            heads = auxiliary_heads(job.architecture, recipe.auxiliary_heads, norm=norm).items()
-            options["auxiliary"] = {i: initialized(h, recipe.start).to(device) for i, h in heads}
-        echoes = teacher.echoes if teacher else ()
-        self._fused = fused(network, [echo.block for echo in echoes], **options)
-        self._distillation, self._share = None, recipe.distill
-        if teacher:
-            parent = fused(teacher.network, [e.original for e in echoes], momentum=0, dropout=0)
-            self._distillation = Distillation(parent, echoes)
+        elif recipe.auxiliary and not will_narrow:
+            trees = auxiliary_heads(network.tree, recipe.auxiliary_heads, recipe.auxiliary == "bn")
+            heads = {i: initialized(tree, recipe.start).to(device) for i, tree in trees.items()}
+        self._networks = {"": network} | {f"auxiliary_{i}.": head for i, head in heads.items()}
+        self._fused = Fused(
+            network,
+            layout,
+            dtype,
+            # In a very short training, the usual 0.1 would not forget the initial statistics.
+            momentum=0.0 if recipe.freeze_norm else min(1.0, max(0.1, 8 / job.steps)),
+            auxiliary=heads,
+            dropout=recipe.dropout,
+            probes=self.importance.probes if self.importance else {},
+        )
         self._peaks = torch.tensor([recipe.learning_rate, recipe.adam_rate], device=device)
         self._rates = self._peaks.clone()
         self._optimizers = make_optimizers(recipe, self._fused.parameters, self._rates, dtype)
@@ -89,43 +96,46 @@ class Step:
         """The device's part of a step."""
         images, labels = self._feed.batch(self._position)
         torch.mul(self._peaks, self._schedule.index_select(0, self._position), out=self._rates)
-        images = mixed(images) if self._distillation else images
-        logits, features = self._fused.tapped(images)
-        loss, main = self._loss(logits, labels)
-        if self._distillation:
-            loss = loss.lerp(self._distillation(images, logits[0], features), self._share)
+        loss, main = self._loss(self._fused(images), labels)
         self.losses.index_copy_(0, self._position, main.detach().float().view(1))
         self._position += 1
         flat = self._fused.parameters
         flat.backward(self._scaler.scale(loss))
+        if self.importance:
+            self.importance.count_step(flat)
+            average([self.importance.sums])
         average(flat.gradients)
         for optimizer in self._optimizers:
             self._scaler.step(optimizer)
         self._scaler.update()
 
-    def state(self) -> list[Tensor]:
-        """The tensors that decide all later steps. Complete only after the first step."""
-        flat = self._fused.parameters
-        moments = [
-            t for o in self._optimizers for state in o.state.values() for t in state.values()
-        ]
-        statistics = self._fused.modules.buffers()
-        return [self._position, self.losses, flat.filters, flat.others, *statistics, *moments]
+    def state(self) -> State:
+        """Views of the live tensors."""
+        progress = {"position": self._position, "losses": self.losses[: self.taken]}
+        if self.importance:
+            progress["importance"] = self.importance.sums
+        state: State = {PROGRESS: progress, "weights": {}}
+        parameters: dict[str, Tensor] = {}
+        for prefix, network in self._networks.items():
+            state["weights"] |= network.state_dict(prefix=prefix)
+            parameters |= {prefix + name: each for name, each in network.named_parameters()}
+        buffer_of = self._fused.parameters.buffer_of
+        for number, optimizer in enumerate(self._optimizers):
+            for flat, moments in optimizer.state.items():
+                own = {name: each for name, each in parameters.items() if buffer_of(each) is flat}
+                for kind, moment in moments.items():
+                    if moment.ndim == 0:
+                        progress[f"{kind}_{number}"] = moment
+                    else:
+                        parts = {name: part_of(moment, each) for name, each in own.items()}
+                        state.setdefault(kind, {}).update(parts)
+        return state
 
-    def restore(self, state: list[Tensor]) -> None:
-        self()  # optimizers make their state in their first step
-        with torch.no_grad():
-            for tensor, saved in zip(self.state(), state, strict=True):
-                tensor.copy_(saved)
-        self.taken = int(self._position)
-
-
-def _schedule(recipe: Recipe, steps: int, steps_per_epoch: float) -> Tensor:
-    """The share of the peak learning rate at each step."""
-    step = torch.arange(steps)
-    progress = (step + 0.5) / steps
-    if recipe.decay == "steps":
-        falling = _DECAY ** (step // (_EPOCHS_PER_DECAY * steps_per_epoch))
-    else:
-        falling = (1 - progress) / (1 - recipe.warmup)
-    return torch.minimum(progress / recipe.warmup, falling)
+    @torch.no_grad()
+    def restore(self, state: State) -> None:
+        """Go on from this state. Importance and auxiliary heads that it lacks start afresh."""
+        self.taken = int(state[PROGRESS]["position"])
+        for kind, tensors in self.state().items():
+            for name, tensor in tensors.items():
+                if name in state[kind] or not name.startswith(("auxiliary_", "importance")):
+                    tensor.copy_(state[kind][name])

@@ -37,9 +37,7 @@ class Store:
 
     def start(self, job: Job) -> Path:
         """The weights that a training starts from, unless it starts from scratch."""
-        if job.init == IMAGENET:
-            return self.run / IMAGENET / f"{job.architecture.parent}.safetensors"
-        return self._trainings / f"{job.init}.safetensors"
+        return self.run / IMAGENET / f"{job.architecture.parent}.safetensors"
 
     def checkpoint(self, job: Job) -> Path:
         return self._trainings / f"{job.key}.checkpoint"
@@ -53,6 +51,11 @@ class Store:
 
     def architecture(self, fingerprint: str) -> AnyArchitecture:
         return Architecture.from_json((self._architectures / f"{fingerprint}.json").read_bytes())
+
+    def trained_architecture(self, job: Job, outcome: Outcome) -> AnyArchitecture:
+        """The one that the job's weights and scores belong to."""
+        narrowed = outcome.narrowed
+        return self.architecture(narrowed.fingerprint) if narrowed else job.architecture
 
     def put_architecture(self, architecture: AnyArchitecture) -> None:
         if not (path := self._architectures / f"{architecture.fingerprint}.json").exists():

@@ -1,27 +1,28 @@
 """Training and scoring networks on one device."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from statistics import median
+from typing import cast
 
 import torch
-from safetensors.torch import load, save
+from safetensors.torch import load_file, save
 
 from nas.data.batches import Split
 from nas.data.dataset import Dataset
 from nas.network.plain import Network
-from nas.training.checkpoints import load_checkpoint, save_checkpoint
+from nas.training.checkpoints import Checkpoint, standalone
 from nas.training.devices import room_for_images, training_dtype
 from nas.training.graphs import EAGER_STEPS, GraphedStep
 from nas.training.initialization import initialized
-from nas.training.job import DIVERGED, SCRATCH, Job, Outcome
-from nas.training.parallel import average, from_first, rank, world_size
-from nas.training.parents import Parents
+from nas.training.job import DIVERGED, SCRATCH, Job, Narrowed, Outcome
+from nas.training.parallel import average, rank
 from nas.training.scoring import Scores, predict
-from nas.training.step import Step
 from nas.training.store import Store
+from nas.training.training import Training
+from search_spaces import Architecture
 
 CURVE_POINTS = 20
 _STEPS_BETWEEN_CHECKS = 100
@@ -42,73 +43,80 @@ class Trainer:
         self._checkpoint_seconds = checkpoint_seconds
         self._dtype = training_dtype(device)
         self._train, self._val = self._split("train"), self._split("val")
-        self._parents = Parents(store, self._train, self._dtype)
 
     def run(self, job: Job, pulse: Pulse = lambda _: None) -> Outcome | None:
         """Train, from a checkpoint if there is one, then score and store.
 
         Of several data-parallel processes, only the first scores and returns the outcome.
         """
-        start = time.perf_counter()
-        network, step, advance = self.prepare(job)
-        checkpoint, saved = self._store.checkpoint(job), time.monotonic()
-        if checkpoint.exists():
-            start -= load_checkpoint(step, checkpoint)
+        training = self.begin(job, Checkpoint.read(self._store.checkpoint(job)))
         if rank() > 0:
-            torch.manual_seed(hash((job.seed, rank(), step.taken)))  # other units drop out
-        while step.taken < step.count:
-            advance()
-            pulse(step.taken / step.count)
-            if step.taken % _STEPS_BETWEEN_CHECKS == 0 and not network.head.bias.isfinite().all():
-                break
-            if time.monotonic() - saved > self._checkpoint_seconds and rank() == 0:
-                save_checkpoint(step, checkpoint, time.perf_counter() - start)
-                saved = time.monotonic()
-        average([step.losses, *(b for b in network.buffers() if b.is_floating_point())])
+            torch.manual_seed(hash((job.seed, rank(), training.step.taken)))  # other units drop out
+        self._complete(job, training, pulse)
+        network, losses = training.network, training.step.losses
+        average([losses, *(b for b in network.buffers() if b.is_floating_point())])
         if rank() > 0:
             return None
 
         outcome = self._score(network, job, lambda: pulse(1))
-        stretches = step.losses.cpu().tensor_split(min(CURVE_POINTS, step.count))
-        curve = [
-            round(float(losses[losses.isfinite()].mean().nan_to_num()), 4) for losses in stretches
-        ]
-        outcome = replace(
-            outcome, seconds=time.perf_counter() - start, curve=[] if outcome.failure else curve
-        )
+        if not outcome.failure:
+            outcome = replace(outcome, curve=_curve(losses))
+        if job.narrowing and not outcome.failure:
+            self._store.put_architecture(network.architecture)
+            images = training.step.count * job.recipe.batch_size
+            narrowed = Narrowed(network.architecture.fingerprint, training.origins, images)
+            outcome = replace(outcome, narrowed=narrowed)
+        outcome = replace(outcome, seconds=training.seconds)
         keep = job.keep_weights and not outcome.failure
         self._store.put(job, outcome, _weights(network) if keep else None)
         return outcome
 
     def images_per_second(self, job: Job) -> float:
         """Time about half a second of the job's steps."""
-        job = replace(job, images=100 * job.recipe.batch_size, init=SCRATCH)
-        _, step, advance = self.prepare(job)
-        settling = EAGER_STEPS + 1 if isinstance(advance, GraphedStep) else 1
+        job = replace(job, images=100 * job.recipe.batch_size, init=SCRATCH, narrowing=None)
+        training = self.begin(job)
+        settling = EAGER_STEPS + 1 if isinstance(training.take_step, GraphedStep) else 1
         times: list[float] = []
-        while len(times) < step.count and sum(times[settling:]) < 0.5:
+        while not training.is_done and sum(times[settling:]) < 0.5:
             start = time.perf_counter()
-            advance()
+            training.advance()
             torch.get_device_module(self._device).synchronize()
             times.append(time.perf_counter() - start)
         return job.recipe.batch_size / median(times[settling:])
 
-    def prepare(self, job: Job) -> tuple[Network, Step, Callable[[], None]]:
-        """The network, its step, and the fastest way to take that step."""
+    def begin(self, job: Job, checkpoint: Checkpoint | None = None) -> Training:
         torch.manual_seed(job.seed)
-        teacher = None
+        start = checkpoint or self._starting_network(job)
+        return Training(job, start, self._train, self._dtype, _latencies)
+
+    def _starting_network(self, job: Job) -> Network:
         if job.init == SCRATCH:
-            network = initialized(job.architecture, job.recipe.start).to(self._device)
-        else:
-            network, teacher = self._parents.start(job)
-            if world_size() > 1:  # rounding may have led each process to keep other channels
-                network.load_state_dict(load(from_first(_weights(network))))
-                for echo in teacher.echoes if teacher else ():
-                    echo.channels.copy_(from_first(echo.channels.cpu()))
-            torch.manual_seed(job.seed)  # whether or not that had to rank the channels first
-        step = Step(network, job, self._train, self._dtype, teacher)
-        graphed = self._device.type == "cuda" and world_size() == 1
-        return network, step, GraphedStep(step) if graphed else step
+            return initialized(job.architecture, job.recipe.start)
+        network = Network(job.architecture)
+        network.load_state_dict(load_file(self._store.start(job)))
+        return network
+
+    def _complete(self, job: Job, training: Training, pulse: Pulse) -> None:
+        """Also leaves a checkpoint for each of the job's branches, where that leaves this one."""
+        saved = time.monotonic()
+        while not training.is_done:
+            stop, step = training.advance(), training.step
+            pulse(step.taken / step.count)
+            is_checked = stop or step.taken % _STEPS_BETWEEN_CHECKS == 0
+            if is_checked and not training.network.head.bias.isfinite().all():
+                return
+            if rank() > 0:
+                continue
+            for branch in job.branches if stop else []:
+                if (
+                    branch.narrowing
+                    and stop
+                    and stop.limits == {"flops": branch.narrowing.leave_at}
+                ):
+                    training.checkpoint().write(self._store.checkpoint(branch))
+            if time.monotonic() - saved > self._checkpoint_seconds:
+                training.checkpoint().write(self._store.checkpoint(job))
+                saved = time.monotonic()
 
     def _score(self, network: Network, job: Job, pulse: Callable[[], object]) -> Outcome:
         logits = predict(network, self._val, pulse)
@@ -137,10 +145,15 @@ class Trainer:
 
 
 def _weights(network: Network) -> bytes:
-    # Training leaves the tensors as strided views of one buffer.
-    return save(
-        {
-            name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
-            for name, tensor in network.state_dict().items()
-        }
-    )
+    return save(standalone(network.state_dict()))
+
+
+def _curve(losses: torch.Tensor) -> list[float]:
+    stretches = losses.cpu().tensor_split(min(CURVE_POINTS, len(losses)))
+    return [round(float(each[each.isfinite()].mean().nan_to_num()), 4) for each in stretches]
+
+
+def _latencies(architectures: Sequence[Architecture]) -> list[float]:
+    from nas.exports.latency import measure  # few trainings need ONNX
+
+    return cast(list[float], measure(architectures))  # only a timm model can fail

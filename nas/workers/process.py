@@ -21,4 +21,5 @@ def dedicate_process() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_MMAP_MAX, 0)
         libc.mallopt(_TRIM_THRESHOLD, -1)
+    torch.set_flush_denormal(True)  # vanishing gradients would slow a CPU down
     torch.backends.cudnn.allow_tf32 = False  # scores are promised in true fp32

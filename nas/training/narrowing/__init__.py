@@ -1,0 +1,1 @@
+"""Narrowing a network while it trains, until it is within a budget."""
