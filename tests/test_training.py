@@ -21,8 +21,8 @@ from nas.training.initialization import initialized
 from nas.training.job import Job
 from nas.training.loss import Loss
 from nas.training.optimizers import RMSProp
-from nas.training.scoring import Scores
 from nas.training.rates import rate_schedule
+from nas.training.scoring import Scores
 from nas.training.step import Step
 from nas.training.store import Store
 from nas.training.trainer import Trainer
@@ -145,7 +145,7 @@ def test_rmsprop_equals_timms():
 
 
 def test_the_papers_rate_falls_by_6_percent_every_two_epochs():
-    rates = _schedule(RECIPES["paper"], steps=50, steps_per_epoch=10)
+    rates = rate_schedule(colour_job(RECIPES["paper"], images=50 * 16), epoch=10 * 16)
     assert rates.tolist() == pytest.approx([1] * 20 + [0.94] * 20 + [0.94**2] * 10)
 
 
