@@ -6,10 +6,11 @@ import pytest
 import torch
 from torch.nn import functional
 
-from nas.network.layouts import Norm
+from nas.network.kernels import dense
+from nas.network.layouts import Layout, Norm
 from nas.network.plain import ACTIVATIONS, pool
 from nas.network.x86 import BatchInner, Compiled
-from search_spaces import Depthwise, Pool
+from search_spaces import Conv, Depthwise, Pool
 
 TOLERANCES = {torch.float32: 1e-4, torch.bfloat16: 0.01}
 
@@ -120,3 +121,31 @@ def test_joining_and_parting_change_no_value(cases):
         assert torch.equal(whole, layout.enter(torch.cat(pieces, 1)))
         parted = layout.part(whole, [piece.shape[1] for piece in pieces])
         assert all(map(torch.equal, parted, map(layout.enter, pieces)))
+
+
+@pytest.mark.skipif(
+    not dense.suits(torch.empty(1, 8, 1, 1, 8, dtype=torch.bfloat16), torch.empty(8)),
+    reason="this CPU has no use for them",
+)
+@pytest.mark.parametrize("threads", [1, 2])
+def test_dense_convolution(threads, monkeypatch):
+    monkeypatch.setattr("nas.network.kernels.launching._VALUES_FOR_A_THREAD", 1)
+    torch.manual_seed(0)
+    torch.set_num_threads(threads)
+    draw = random.Random(0)
+
+    def one(inputs, outputs, side, kernel):
+        padded = side < max(kernel) or draw.random() < 0.7
+        node = Conv(outputs, kernel, draw.choice([1, 2]), padded, dilation=1 + padded * (side > 4))
+        check(
+            BatchInner(groups=2),
+            lambda x, w: dense.Convolve.apply(x, w, node),
+            lambda x, w: Layout().convolve(x, w, node),
+            [torch.randn(draw.choice([16, 48]), inputs, side, side).bfloat16()],
+            [torch.randn(outputs, *kernel, inputs).bfloat16()],
+        )
+
+    for _ in range(30):
+        widths = draw.choices([8, 16, 24, 72], k=2)
+        one(*widths, draw.choice([1, 2, 4, 7]), draw.choice([(3, 3), (5, 5), (1, 7), (3, 1)]))
+    torch.set_num_threads(1)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from nas.network.kernels import channels, windows
+from nas.network.kernels import channels, dense, windows
 from nas.network.kernels.norm import FUSED_ACTIVATIONS, Normalize
 from nas.network.layouts import Layout, Norm, central_taps
 from nas.network.plain import ACTIVATIONS
@@ -83,6 +83,8 @@ class BatchInner(Compiled):
 
     def convolve(self, x: Tensor, kernel: Tensor, node: Conv) -> Tensor:
         _, _, height, width, _ = x.shape
+        if node.kernel != (1, 1) and dense.suits(x, kernel):
+            return dense.Convolve.apply(x, kernel, node)
         if node.dilation > 1:
             return self.as_images(x, lambda images: Layout().convolve(images, kernel, node))
         if node.padded and (useful := useful_kernel(node, height, width)) != node.kernel:

@@ -40,19 +40,19 @@ def _stored_as(memory: Any) -> Any:
     return memory.dtype if isinstance(memory, types.Array) else memory[1]
 
 
-def _vector_of(memory: Any) -> _VectorType:
+def vector_of(memory: Any) -> _VectorType:
     return _VectorType(types.float64 if _stored_as(memory) == types.float64 else types.float32)
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
-def _repeated(builder: Any, value: Any) -> Any:
-    empty = ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined)
+def repeated(builder: Any, value: Any, lanes: int = LANES) -> Any:
+    empty = ir.Constant(ir.VectorType(value.type, lanes), ir.Undefined)
     first = builder.insert_element(empty, value, _WORD(0))
-    return builder.shuffle_vector(first, empty, ir.Constant(_WORDS, None))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_WORD, lanes), None))
 
 
 def _locate(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Any, Any, str]:
@@ -65,7 +65,7 @@ def _locate(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple
         start = builder.inttoptr(builder.extract_value(arguments[0], 0), element.as_pointer())
     whole = ir.VectorType(element, LANES).as_pointer()
     address = builder.bitcast(builder.gep(start, [arguments[1]]), whole)
-    count = _repeated(builder, builder.trunc(arguments[2], _WORD))
+    count = repeated(builder, builder.trunc(arguments[2], _WORD))
     mask = builder.icmp_signed("<", ir.Constant(_WORDS, list(range(LANES))), count)
     return address, mask, f"v{LANES}{'i' if stored == types.uint16 else 'f'}{stored.bitwidth}.p0"
 
@@ -78,12 +78,12 @@ def load(_: Any, memory: Any, index: Any, count: Any) -> Any:
         address, mask, name = _locate(context, builder, signature, arguments)
         kind = ir.VectorType(context.get_value_type(_stored_as(memory)), LANES)
         zeros = ir.Constant(kind, None)
-        values = _call(builder, f"llvm.masked.load.{name}", kind, address, _WORD(1), mask, zeros)
+        values = call(builder, f"llvm.masked.load.{name}", kind, address, _WORD(1), mask, zeros)
         if kind == _HALVES:
             values = builder.shl(builder.zext(values, _WORDS), ir.Constant(_WORDS, 16))
         return builder.bitcast(values, context.get_value_type(signature.return_type))
 
-    return _vector_of(memory)(memory, types.int64, types.int64), generate
+    return vector_of(memory)(memory, types.int64, types.int64), generate
 
 
 @intrinsic
@@ -104,9 +104,9 @@ def store(_: Any, memory: Any, index: Any, count: Any, values: Any) -> Any:
                 builder.store(vector, address, align=1)
             with partial:
                 masked = f"llvm.masked.store.{name}"
-                _call(builder, masked, ir.VoidType(), vector, address, _WORD(1), mask)
+                call(builder, masked, ir.VoidType(), vector, address, _WORD(1), mask)
 
-    return types.void(memory, types.int64, types.int64, _vector_of(memory)), generate
+    return types.void(memory, types.int64, types.int64, vector_of(memory)), generate
 
 
 @intrinsic
@@ -119,7 +119,7 @@ def prefetch(_: Any, memory: Any, index: Any, count: Any) -> Any:
         for_reading, keep_long, is_data = _WORD(0), _WORD(3), _WORD(1)
         for offset in range(0, LANES * _stored_as(memory).bitwidth // 8, _CACHE_LINE):
             line = builder.gep(start, [_WORD(offset)])
-            _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, for_reading, keep_long, is_data)
+            call(builder, "llvm.prefetch.p0", ir.VoidType(), line, for_reading, keep_long, is_data)
 
     return types.void(memory, types.int64, types.int64), generate
 
@@ -131,7 +131,7 @@ def zeros_for(_: Any, memory: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return ir.Constant(context.get_value_type(signature.return_type), None)
 
-    return _vector_of(memory)(memory), generate
+    return vector_of(memory)(memory), generate
 
 
 def _lanewise(operation: Callable[..., Any], *kinds: Any) -> Any:
@@ -142,7 +142,7 @@ def _lanewise(operation: Callable[..., Any], *kinds: Any) -> Any:
         operands = [
             value
             if kind == vector
-            else _repeated(builder, context.cast(builder, value, kind, vector.element))
+            else repeated(builder, context.cast(builder, value, kind, vector.element))
             for value, kind in zip(arguments, signature.args, strict=True)
         ]
         return operation(builder, *operands)
@@ -161,12 +161,23 @@ def if_below(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
 
 
 @intrinsic
+def paired(_: Any, first: Any, second: Any) -> Any:
+    """Two vectors that were loaded from bf16, side by side in the bits of one of fp32."""
+
+    def pair(builder: Any, first: Any, second: Any) -> Any:
+        lower = builder.lshr(builder.bitcast(first, _WORDS), ir.Constant(_WORDS, 16))
+        return builder.bitcast(builder.or_(lower, builder.bitcast(second, _WORDS)), first.type)
+
+    return _lanewise(pair, first, second)
+
+
+@intrinsic
 def exp2(_: Any, exponent: Any) -> Any:
     """Two to a power between -126 and 126; in fp32, to five digits."""
 
     def power(builder: Any, x: Any) -> Any:
         if exponent.element == types.float64:
-            return _call(builder, f"llvm.exp2.v{LANES}f64", x.type, x)
+            return call(builder, f"llvm.exp2.v{LANES}f64", x.type, x)
         # Adding this leaves the nearest whole number in the sum's lowest bits.
         shifter = ir.Constant(x.type, 1.5 * 2**23)
         shifted = builder.fadd(x, shifter)

@@ -1,13 +1,7 @@
-"""Depthwise convolution and pooling.
-
-A sliding window is a table of links between cells. With that, any kernel, stride, padding and
-dilation takes the same loop, a gradient is that loop over the reversed links, and no work is
-spent on padding.
-"""
+"""Depthwise convolution and pooling."""
 
 import math
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,8 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nas.network.kernels.launching import Kernel, Memory, empty, inlined, packed, repeats, share
+from nas.network.kernels.links import window_of
 from nas.network.kernels.vectors import LANES, if_below, load, prefetch, store, zeros_for
-from search_spaces.nodes import Depthwise, Pool, Shape
+from search_spaces.nodes import Depthwise, Pool
 
 LARGEST_MAXIMUM = 16
 """The side of a max pool, within which bf16 can hold the number of the winning tap."""
@@ -26,45 +21,6 @@ _AHEAD = 4
 _COLUMNS = 4 * LANES  # whose weights stay in the nearest cache
 
 Floats = NDArray[np.floating[Any]]
-Links = tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]
-"""Where each cell's links start; then, for each link, the cell at its other end and its tap."""
-
-
-class _Window(NamedTuple):
-    grid: tuple[int, int]
-    """Of the output."""
-    forward: Links
-    backward: Links
-
-
-@lru_cache(maxsize=256)
-def _window(node: Depthwise | Pool, height: int, width: int) -> _Window:
-    """An average's taps are replaced by its divisors."""
-    _, *grid = node.measure(Shape(1, height, width)).shape
-    if isinstance(node, Pool):
-        kernel, (above, beside), dilation = (node.kernel,) * 2, (node.padding,) * 2, 1
-    else:
-        kernel, (above, beside), dilation = node.kernel, node.padding, node.dilation
-    row, column, down, across = np.indices((*grid, *kernel)).reshape(4, -1)
-    top = row * node.stride + down * dilation - above
-    left = column * node.stride + across * dilation - beside
-    inside = (top >= 0) & (top < height) & (left >= 0) & (left < width)
-    target, source = (row * grid[1] + column)[inside], (top * width + left)[inside]
-    tap = (down * kernel[1] + across)[inside]
-    if isinstance(node, Pool) and node.kind == "average":
-        tap = (
-            np.full_like(tap, node.kernel**2) if node.count_padding else np.bincount(target)[target]
-        )
-
-    def links(own: NDArray[np.int64], other: NDArray[np.int64], cells: int) -> Links:
-        order = own.argsort(kind="stable")
-        return own[order].searchsorted(np.arange(cells + 1)), other[order], tap[order]
-
-    forward, backward = (
-        links(target, source, math.prod(grid)),
-        links(source, target, height * width),
-    )
-    return _Window((grid[0], grid[1]), forward, backward)
 
 
 def _rows(x: Tensor) -> tuple[int, int, int, bool]:
@@ -87,7 +43,7 @@ class Convolve(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, kernel: Tensor, node: Depthwise) -> Tensor:
         x, channels = packed(x), x.shape[1]
-        window, rows = _window(node, *x.shape[2:4]), _rows(x)
+        window, rows = window_of(node, *x.shape[2:4]), _rows(x)
         taps = kernel.numpy().reshape(channels, -1).T
         weights = np.ascontiguousarray(np.tile(taps, rows[2] // channels))
         y = empty(x, channels, *window.grid)
@@ -110,7 +66,7 @@ class Average(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, x: Tensor, node: Pool) -> Tensor:
-        window, rows = _window(node, *x.shape[2:4]), _rows(x)
+        window, rows = window_of(node, *x.shape[2:4]), _rows(x)
         weights = np.empty((node.kernel**2 + 1, rows[2]), "d" if x.dtype == torch.double else "f")
         weights[1:] = 1 / np.arange(1, len(weights))[:, None]
         y = empty(x, x.shape[1], *window.grid)
@@ -132,7 +88,7 @@ class Maximum(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, node: Pool) -> Tensor:
         count, channels, height, width, *images = x.shape
-        window, line = _window(node, height, width), channels * math.prod(images)
+        window, line = window_of(node, height, width), channels * math.prod(images)
         y, winners = empty(x, channels, *window.grid), empty(x, channels, *window.grid)
         _largest(packed(x), y, winners, *window.forward, height * width, count, line)
         context.rest = window, winners, line, x.shape[1:4]
