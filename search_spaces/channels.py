@@ -236,7 +236,7 @@ class _Walk:
             own = list(range(first, len(self.ties)))
             if isinstance(node, Residual) and _passes_on(node, flow):
                 self.limbs.append((Limb(site.path, own, None), []))
-            elif is_join:
+            elif is_join and nodes:
                 share = inputs if isinstance(node, Split) else []
                 self.limbs.append((Limb(path, own, ends[-1].channels), share))
         shape = node.output(flow.shape, [end.shape for end in ends])

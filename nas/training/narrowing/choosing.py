@@ -16,7 +16,6 @@ _FULL = 0.98  # of a limit; no removal goes below it while another will do
 _ENOUGH = 0.95  # for this share of a budget, widths may leave their multiples
 _PRICE_POWER = 0.75  # below 1, since Fisher information overrates channels that are many and cheap
 LIMBS = KERNELS = True
-STREAMS = True
 
 
 class _Offers(NamedTuple):
@@ -118,7 +117,7 @@ class Chooser:
             self._limbs, self._limb_sites, self._limb_groups, self._limb_ends, strict=True
         ):
             if (present * sites).any():
-                loss = self._worth.blocks[limb.path] if limb.outputs is None else worth @ ends
+                loss = LIMBS * self._worth.blocks[limb.path] if limb.outputs is None else worth @ ends
                 rows.append(
                     (widths * ~groups, present * ~sites, shrunk, loss, max(1, widths @ groups))
                 )
@@ -128,7 +127,7 @@ class Chooser:
                     smaller = shrunk.copy()
                     smaller[place] = 1
                     count = len(self._channels.sites[path].outputs)
-                    rows.append((widths, present, smaller, self._worth.rims[path], count))
+                    rows.append((widths, present, smaller, KERNELS * self._worth.rims[path], count))
         if not rows:
             rows = [(widths, present, shrunk, 0, 1)]
         *tables, loss, channels = map(np.array, zip(*rows, strict=True))
