@@ -1,5 +1,6 @@
 # The papers' claims, for nas.ablate. In each, the first variant is the control and the others are
 # compared with it. A variant lists what it changes in the hand-designed network and the recipe.
+# A claim about knobs that a family lacks is left out for it.
 bottlenecks:
   claim: 1x1 bottlenecks make better use of FLOPs than the naive module
   variants:
@@ -72,3 +73,12 @@ residual:
     scale 0.2: {stages.residual: true, stages.scale: 0.2}
     scale 0.3: {stages.residual: true, stages.scale: 0.3}
     scale 1.0: {stages.residual: true, stages.scale: 1.0}
+
+branches:
+  claim: Several depthwise branches beat one
+  common: {stages: {identity: 0, small: 1, large: 0, band: 0, n: 5}}
+  variants:
+    one 3x3: {}
+    one 5x5: {stages.small: 0, stages.large: 1}
+    3x3 and 5x5: {stages.large: 1}
+    all four branches: {stages.identity: 1, stages.large: 1, stages.band: 1}

@@ -15,7 +15,8 @@ is fitted to the same FLOPs, trained on several seeds, and compared with its cla
 
 What to test
   only=[bottlenecks,residual]   some of: bottlenecks, factorization, length, reduction, scaling,
-                                bank, auxiliary, label_smoothing, batch_norm, residual
+                                bank, auxiliary, label_smoothing, batch_norm, residual, branches
+                                (default: all that are about the space's kind of module)
   claims=FILE.yaml              your own claims, in place of those
   space.stem.stride=2           change the network that all variants start from
   budget.flops=20M              one FLOP is one multiply-add (default: by image size and device)

@@ -15,7 +15,9 @@ Inception-v3 and v4, and exports the networks. One FLOP is one multiply-add.
 
 What to search
   +space=inception_v1|inception_v2|inception_v3|inception_v4|inception_resnet_v1|inception_resnet_v2
-  +space=inception|FILE.yaml    the union of those, or a space of your own
+  +space=inception_mobile       modules with depthwise branches
+  +space=inception|FILE.yaml    the union of those, or a space or a family of your own
+  +space=mobilenetv3_large|mobilenetv3_small|efficientnet_b0|mixnet_s|inception_next_atto
   space.stage_a.depth=2         fix a knob; [1,2] lists choices; depth.high=6 moves one end
   init=pretrained               cut networks from v3's, v4's or Inception-ResNet-v2's ImageNet one
   weights=FILE                  with that, timm's model.safetensors in place of the download

@@ -15,6 +15,9 @@ Trains one network, tests it and exports it. One FLOP is one multiply-add.
 
 The network
   arch=inception_v1|inception_v2|inception_v3|inception_v4|inception_resnet_v1|inception_resnet_v2
+  arch=mobilenetv3_large|mobilenetv3_small|efficientnet_b0|mixnet_s|inception_next_atto
+  arch=inception_mobile         plain modules with depthwise branches
+  arch=FILE.py:FUNCTION         a family of your own, with knobs.NAME=VALUE
   arch=cifar10_4820k            or another network that we found; a wrong name lists them
   arch=timm:resnet18            any model of timm's, as it is; a budget can only refuse it
   knobs.stage_a.depth=2         change a family's network; knobs.stages.* changes all stages

@@ -10,7 +10,8 @@ from search_spaces.budget import Budget, fill_budget, fit_width
 from search_spaces.cuts import clipped
 from search_spaces.families import family_named
 from search_spaces.families.blueprint import Family, Place
-from search_spaces.knobs import Knobs, Section, StemKnobs, Task, knob_names
+from search_spaces.families.own import OwnFamily
+from search_spaces.knobs import Knobs, MobileKnobs, OwnKnobs, Section, StemKnobs, Task, knob_names
 from search_spaces.nodes import Shape, measure
 from search_spaces.rewriting import trim, without_norm
 
@@ -23,13 +24,13 @@ def knobs_of(family: Family, size: int, changes: Mapping[str, Any] | None = None
     `changes` has names such as `stage_a.depth`. A part whose `module` is changed starts from
     that family's published knobs. Changes to a knob or a part that the network lacks do nothing.
     """
-    by_part: dict[str, dict[str, Any]] = {name: {"module": family.name} for name in family.parts}
+    by_part = {name: {"module": family.name} for name in family.part_names}
     for name, value in (changes or {}).items():
         part, _, knob = name.partition(".")
         by_part[part][knob] = value
 
     def section(part: str, changed: dict[str, Any]) -> Section:
-        published = family_named(changed["module"]).parts[part].knobs(size)
+        published = family_named(changed["module"]).knobs(part, size)
         known = knob_names(type(published))
         return replace(published, **{name: v for name, v in changed.items() if name in known})
 
@@ -70,6 +71,15 @@ def _parent(name: str, task: Task, resolution: float) -> Architecture:
 
 
 def _assemble(knobs: Knobs, task: Task, width: float) -> Architecture:
+    family = family_named(next(iter(knobs.values())).module)
+    if isinstance(family, OwnFamily):
+        tree = family.architecture(knobs, task, width)
+    else:
+        tree = _from_parts(knobs, task, width)
+    return tree if task.batch_norm else without_norm(tree)
+
+
+def _from_parts(knobs: Knobs, task: Task, width: float) -> Architecture:
     stem = cast(StemKnobs, knobs["stem"])
     side = max(1, round(task.size * stem.resolution))
     shape = Shape(task.channels, side, side)
@@ -81,8 +91,7 @@ def _assemble(knobs: Knobs, task: Task, width: float) -> Architecture:
         shape = measure(blocks, shape).shape
     head, resize = Head(task.classes), None if side == task.size else side
     epsilon = family_named(stem.module).norm_epsilon
-    tree = Architecture(task.size, task.channels, tuple(stages), head, epsilon, resize)
-    return tree if task.batch_norm else without_norm(tree)
+    return Architecture(task.size, task.channels, tuple(stages), head, epsilon, resize)
 
 
 def fit_knobs(
@@ -93,7 +102,13 @@ def fit_knobs(
     *,
     fill: bool = False,
 ) -> Architecture | None:
-    """The trimmed network at the largest width within the budget."""
-    return (fill_budget if fill else fit_width)(
-        lambda width: trim(assemble(knobs, task, width)), budget, also
-    )
+    """The trimmed network at the largest width within the budget; `fill` as in `fill_budget`."""
+
+    def at_width(width: float) -> Architecture:
+        return trim(assemble(knobs, task, width))
+
+    # Here so many layers follow one width that its next step can cost half as much again.
+    is_coarse = any(isinstance(section, MobileKnobs | OwnKnobs) for section in knobs.values())
+    if fill or is_coarse:
+        return fill_budget(at_width, budget, also, insist=is_coarse)
+    return fit_width(at_width, budget, also)

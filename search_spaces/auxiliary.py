@@ -1,9 +1,7 @@
 """Auxiliary classifiers: small networks that read the middle stage, during training only."""
 
-from itertools import takewhile
-
 from search_spaces.architecture import Architecture, Stage
-from search_spaces.cost import walk
+from search_spaces.cost import modules, parts
 from search_spaces.nodes import Chain, Conv, GlobalPool, Pool, Shape
 from search_spaces.rewriting import widened
 
@@ -17,21 +15,34 @@ def auxiliary_heads(architecture: Architecture, count: int, norm: bool) -> dict[
     One follows the last block before the last grid reduction, as in Inception-v3. A second follows
     the first module on that grid, as in GoogLeNet.
     """
-    unpooled = takewhile(lambda block: not isinstance(block.node, GlobalPool), walk(architecture))
-    shapes = [block.output for block in unpooled]
-    finer = [index for index, shape in enumerate(shapes) if shape.height > shapes[-1].height]
-    last = finer[-1] if finer else (len(shapes) - 1) // 2
-    reduction = next(i for i, shape in enumerate(shapes) if shape.height == shapes[last].height)
+    outputs = _module_outputs(architecture)
+    places, grids = list(outputs), [shape.height for shape in outputs.values()]
+    finer = [number for number, grid in enumerate(grids) if grid > grids[-1]]
+    last = finer[-1] if finer else (len(grids) - 1) // 2
+    first = min(grids.index(grids[last]) + 1, last)
     return {
         index: Architecture(
-            shapes[index].height,
-            shapes[index].channels,
-            (Stage("auxiliary", _layers(shapes[index], norm)),),
+            outputs[index].height,
+            outputs[index].channels,
+            (Stage("auxiliary", _layers(outputs[index], norm)),),
             architecture.head,
             architecture.norm_epsilon,
         )
-        for index in sorted([last, min(reduction + 1, last)][:count])
+        for index in sorted([places[last], places[first]][:count])
     }
+
+
+def _module_outputs(architecture: Architecture) -> dict[int, Shape]:
+    """What each module puts out, by the index of its last block, until the grid is pooled away."""
+    outputs: dict[int, Shape] = {}
+    count = 0
+    for blocks in parts(architecture).values():
+        for module in modules(blocks):
+            if outputs and any(isinstance(block.node, GlobalPool) for block in module):
+                return outputs
+            count += len(module)
+            outputs[count - 1] = module[-1].output
+    return outputs
 
 
 def _layers(shape: Shape, norm: bool) -> Chain:

@@ -8,6 +8,7 @@ from search_spaces.architecture import Architecture
 from search_spaces.assembly import assemble, knobs_of
 from search_spaces.cost import cost
 from search_spaces.families import FAMILIES, family_named
+from search_spaces.families.own import PART, is_own, short_name
 from search_spaces.knobs import Knobs, Task, is_stage
 from search_spaces.rewriting import trim
 from search_spaces.space import Space, value_of
@@ -30,7 +31,7 @@ def reference(
     width: float = 1.0,
     batch_norm: bool = True,
     pretrained: bool = False,
-    knobs: Mapping[str, Mapping[str, Any]] | None = None,
+    knobs: Mapping[str, Any] | None = None,
 ) -> Architecture:
     """A hand-designed network; by default the published one, for ImageNet.
 
@@ -44,6 +45,8 @@ def reference(
 
 def single_network(name: str, knobs: Mapping[str, Any], prefix: str = "knobs.") -> Space:
     """The space that holds only this family's network with these knobs changed."""
+    if is_own(name):  # its one part is itself called `knobs`
+        knobs, prefix = {PART: knobs}, ""
     space = Space.from_dict({**knobs, "family": name}, prefix)
     for knob in space.free:
         raise ValueError(f"{prefix}{knob} must be one value")
@@ -56,6 +59,8 @@ class Rescaling(NamedTuple):
     stride: int | None
 
     def __str__(self) -> str:
+        if self.stride is None:  # a user's own family
+            return f"{short_name(self.family)} with its default knobs"
         return f"{self.family} with {self.depths}, stem stride {self.stride}"
 
     def knobs(self, size: int) -> Knobs:
@@ -71,6 +76,9 @@ def rescalings(space: Space, task: Task) -> Iterator[Rescaling]:
     """The space's hand-designed network at three depths, crossed with the space's stem strides."""
     usual = value_of(knobs_of(space.family, task.size), "stem.stride")
     strides = space.ranges.get("stem.stride")
+    if usual is None:
+        yield Rescaling(space.family.name, SHALLOWEST, None)
+        return
     for depths in _DEPTHS:
         for stride in strides.extremes if strides else [usual]:
             yield Rescaling(space.family.name, depths, int(stride))

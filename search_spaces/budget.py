@@ -13,6 +13,8 @@ from search_spaces.rewriting import reconnected
 NARROWEST = 1 / 512
 WIDEST = 4.0
 
+_FULL = 0.95
+_FURTHER_STEPS = (1.1, 1.25, 1.5)
 _UNITS = {"k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 
 
@@ -46,24 +48,51 @@ def fill_budget(
     at_width: Callable[[float], Architecture],
     budget: Budget,
     also: Callable[[Architecture], bool] = lambda _: True,
+    *,
+    insist: bool = False,
 ) -> Architecture | None:
     """As `fit_width`, with as many blocks as fit, from the last back, one step wider.
 
     In a narrow network, dozens of layers round up at the same width, which can leave a fifth of
-    the budget unused. Networks that are compared at matched cost must come closer.
+    the budget unused. Networks that are compared at matched cost must come closer. With `insist`,
+    blocks take further steps while more than a twentieth is left.
     """
     if (found := _widest(at_width, budget, also)) is None:
         return None
-    best, too_wide = found[0], at_width(found[1])
+    best, beyond = found
+
+    def allows(tree: Architecture) -> bool:
+        return budget.allows(cost(tree)) and also(tree)
+
+    best = _with_wider_blocks(best, at_width(beyond), allows)
+    for factor in _FURTHER_STEPS if insist else ():
+        flops, params = cost(best)
+        if flops < _FULL * budget.flops and params < _FULL * (budget.params or math.inf):
+            best = _with_wider_blocks(best, at_width(min(beyond * factor, WIDEST)), allows)
+    return best
+
+
+def _with_wider_blocks(
+    best: Architecture, too_wide: Architecture, allows: Callable[[Architecture], bool]
+) -> Architecture:
+    """The network with each block, from the last back, swapped for the wider one if it fits."""
+    if [len(s.blocks) for s in best.stages] != [len(s.blocks) for s in too_wide.stages]:
+        return best  # a user's own family may change its depth with its width
     for index in reversed(range(len(best.stages))):
         for place, block in reversed(list(enumerate(too_wide.stages[index].blocks))):
             stage = best.stages[index]
+            if block == stage.blocks[place]:
+                continue
             stage = replace(
                 stage, blocks=(*stage.blocks[:place], block, *stage.blocks[place + 1 :])
             )
             stages = (*best.stages[:index], stage, *best.stages[index + 1 :])
-            wider = reconnected(replace(best, stages=stages))
-            if budget.allows(cost(wider)) and also(wider):
+            try:
+                wider = reconnected(replace(best, stages=stages))
+                cost(wider)
+            except ValueError:  # the next block cannot follow this one's change of width
+                continue
+            if allows(wider):
                 best = wider
     return best
 

@@ -1,11 +1,11 @@
 """Shapes, FLOPs and parameters by arithmetic. One FLOP is one multiply-add."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
 from search_spaces.architecture import AnyArchitecture, Architecture, TimmModel
-from search_spaces.nodes import Chain, Fork, Measure, Node, Shape, measure
+from search_spaces.nodes import Chain, Concat, Fork, Measure, Node, Residual, Shape, measure
 
 
 class Cost(NamedTuple):
@@ -71,3 +71,16 @@ def layers(chain: Chain, shape: Shape) -> Iterator[tuple[Node, Shape]]:
         else:
             yield node, shape
         shape = node.measure(shape).shape
+
+
+def modules(blocks: Iterable[Block]) -> list[list[Block]]:
+    """The blocks of one part, module by module.
+
+    A `Concat` or a `Residual` is a module by itself. A mobile module without a sum is a run of
+    blocks, which is taken to last until the next of those two.
+    """
+    found: list[list[Block]] = []
+    for is_whole, group in groupby(blocks, lambda block: isinstance(block.node, Concat | Residual)):
+        run = list(group)
+        found += [[block] for block in run] if is_whole else [run]
+    return found

@@ -1,13 +1,26 @@
 """SVG drawings of a network's modules, with the data flowing downward."""
 
+import re
 from collections.abc import Iterator, Sequence
 from html import escape
 from typing import NamedTuple
 
 from search_spaces.architecture import Architecture
 from search_spaces.budget import format_amount
-from search_spaces.cost import Block, parts
-from search_spaces.nodes import Chain, Concat, Conv, Node, Pool, Residual, Shape
+from search_spaces.cost import Block, modules, parts
+from search_spaces.nodes import (
+    Chain,
+    Concat,
+    Conv,
+    Depthwise,
+    Gate,
+    GlobalPool,
+    Node,
+    Pool,
+    Residual,
+    Shape,
+    Split,
+)
 
 _WIDTH, _HEIGHT, _GAP, _MARGIN, _TITLE = 104, 26, 14, 10, 44
 _LETTER = 7.5
@@ -43,16 +56,17 @@ def diagrams(architecture: Architecture) -> Iterator[Diagram]:
         if not name.startswith("stage"):
             yield Diagram(name, _sheet(name, blocks))
             continue
-        places: dict[Node, list[int]] = {}
-        for number, block in enumerate(blocks, start=1):
-            places.setdefault(block.node, []).append(number)
+        runs = modules(blocks)
+        places: dict[Chain, list[int]] = {}
+        for number, run in enumerate(runs, start=1):
+            places.setdefault(tuple(block.node for block in run), []).append(number)
         for first, *others in places.values():
             span = f"modules {first} to {others[-1]}" if others else f"module {first}"
             if others and others[-1] - first != len(others):
                 span = "modules " + ", ".join(map(str, [first, *others]))
-            title = f"{name}, {span}" if len(blocks) > 1 else name
-            last = blocks[(others or [first])[-1] - 1]
-            yield Diagram(f"{name}_{first}", _sheet(title, [last], " in the last" * bool(others)))
+            title = f"{name}, {span}" if len(runs) > 1 else name
+            last = runs[(others or [first])[-1] - 1]
+            yield Diagram(f"{name}_{first}", _sheet(title, last, " in the last" if others else ""))
 
 
 def _sheet(title: str, blocks: Sequence[Block], where: str = "") -> str:
@@ -77,27 +91,51 @@ def _chain(chain: Chain) -> _Drawing:
 
 def _node(node: Node) -> _Drawing:
     match node:
-        case Conv(channels, (rows, columns)):
-            kind = "line" if rows != columns else "point" if rows == 1 else "square"
-            remarks = _stride(node) + ("" if node.activation == "relu" else f", {node.activation}")
-            return _box(f"{'sep. ' * node.separable}{rows}x{columns}{remarks}: {channels}", kind)
+        case Conv(channels):
+            return _filter(node, "sep. " if node.separable else "", f": {channels}")
+        case Depthwise():
+            return _filter(node, "depthwise ", "")
         case Pool(kind, side):
             return _box(f"{'max' if kind == 'max' else 'avg'} {side}x{side}{_stride(node)}", "pool")
+        case GlobalPool():
+            return _box("global average", "pool")
         case Concat():
             return _side_by_side([_chain(branch) for branch in node.branches])
+        case Split():
+            total = sum(node.shares)
+            shares = (_box(f"{share}/{total} of them", "join") for share in node.shares)
+            pairs = zip(shares, node.branches, strict=True)
+            branches = _side_by_side([_stack([box, *map(_node, chain)]) for box, chain in pairs])
+            return _stack([_box("split the channels", "join"), branches])
         case Residual():
-            body = _stack([_chain(node.body), _box(f"times {node.scale:g}", "join")])
-            whole = _stack(
-                [body, _box("add, ReLU" if node.activation == "relu" else "add", "join")]
-            )
-            left, level = -body.width / 2 - _GAP, whole.height - _HEIGHT / 2
-            skip = _wire(f"M0 {-_GAP / 2:g}H{left:g}V{level:g}H{-_WIDTH / 2:g}")
-            marks = _wire(f"M0 0V{_GAP}") + _Drawing(0, 0, skip + whole.marks).at(0, _GAP)
-            return _Drawing(body.width + 2 * _GAP, whole.height + _GAP, marks)
-    return _box(type(node).__name__, "join")
+            scale = [] if node.scale == 1 else [_box(f"times {node.scale:g}", "join")]
+            after = {"linear": "", "relu": ", ReLU"}.get(node.activation, f", {node.activation}")
+            return _bypassed(_stack([_chain(node.body), *scale]), f"add{after}")
+        case Gate():
+            return _bypassed(_chain(node.body), "multiply")
+    # BatchNorm reads "batch norm", and so does any kind of layer that is added later.
+    return _box(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(node).__name__).lower(), "join")
 
 
-def _stride(node: Conv | Pool) -> str:
+def _filter(node: Conv | Depthwise, before: str, after: str) -> _Drawing:
+    rows, columns = node.kernel
+    kind = "line" if rows != columns else "point" if rows == 1 else "square"
+    dilation = f", dilated {node.dilation}" if node.dilation > 1 else ""
+    activation = "" if node.activation == "relu" else f", {node.activation}"
+    return _box(f"{before}{rows}x{columns}{_stride(node)}{dilation}{activation}{after}", kind)
+
+
+def _bypassed(body: _Drawing, join: str) -> _Drawing:
+    """The body, and a wire that takes its input around it to the box that joins the two."""
+    box = _box(join, "join")
+    whole = _stack([body, box])
+    left, level = -whole.width / 2 - _GAP, whole.height - _HEIGHT / 2
+    skip = _wire(f"M0 {-_GAP / 2:g}H{left:g}V{level:g}H{-box.width / 2:g}")
+    marks = _wire(f"M0 0V{_GAP}") + _Drawing(0, 0, skip + whole.marks).at(0, _GAP)
+    return _Drawing(whole.width + 2 * _GAP, whole.height + _GAP, marks)
+
+
+def _stride(node: Conv | Depthwise | Pool) -> str:
     return f" /{node.stride}" if node.stride > 1 else ""
 
 

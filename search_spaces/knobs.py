@@ -22,6 +22,8 @@ PRETRAINED = {
 }
 """The families that have ImageNet weights, with timm's name for those."""
 BRANCHES = ("point", "short", "long", "pool")
+WIDTHS = ("width", "bottleneck", *BRANCHES)
+"""The knobs that multiply published channel counts."""
 SHARES = ("identity", "small", "large", "band")
 """The branches of a mobile module."""
 MOST_STAGES = 6
@@ -135,6 +137,11 @@ class MobileStageKnobs(MobileKnobs):
 class MobileReductionKnobs(MobileKnobs):
     split: float = 1.0
     """The share of the widened channels that go through strided filters; the rest are pooled."""
+
+
+@dataclass(frozen=True, slots=True)
+class OwnKnobs(Section):
+    """The base of the knobs of a user's own family, which are its function's arguments."""
 
 
 Knobs = dict[str, Section]

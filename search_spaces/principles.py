@@ -2,12 +2,23 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from itertools import takewhile
 from typing import NamedTuple
 
 from search_spaces.architecture import Architecture
-from search_spaces.cost import Block, layers
+from search_spaces.cost import Block, layers, modules
 from search_spaces.cost import parts as parts_of
-from search_spaces.nodes import Chain, Concat, Conv, Residual, Shape
+from search_spaces.nodes import (
+    Chain,
+    Concat,
+    Conv,
+    Convolution,
+    Fork,
+    Gate,
+    GlobalPool,
+    Residual,
+    Shape,
+)
 
 Parts = dict[str, list[Block]]
 Thresholds = Mapping[str, float]
@@ -47,7 +58,10 @@ def _before_stage(parts: Parts, number: float) -> list[str]:
 def _gentle_volume(parts: Parts, limit: Thresholds) -> Iterator[Finding]:
     early = _before_stage(parts, 2)
     for name, blocks in parts.items():
-        fall = math.prod(blocks[0].input) / min(math.prod(block.output) for block in blocks)
+        # What follows a global pool is the classifier, which is meant to be small.
+        on_grid = takewhile(lambda block: not isinstance(block.node, GlobalPool), blocks)
+        volume = math.prod(blocks[0].input)
+        fall = volume / min((math.prod(block.output) for block in on_grid), default=volume)
         most = limit["early" if name in early else "late"]
         if fall > 1:
             yield Finding(name, fall <= most, f"the volume falls {fall:.2f}-fold (limit {most:g})")
@@ -66,14 +80,14 @@ def _balance(parts: Parts, limit: Thresholds) -> Iterator[Finding]:
 
 
 def _depth(chain: Chain) -> int:
-    return sum(
-        max(map(_depth, node.branches))
-        if isinstance(node, Concat)
-        else _depth(node.body)
-        if isinstance(node, Residual)
-        else isinstance(node, Conv)
-        for node in chain
-    )
+    """The convolutions on the longest path. A gate's are beside the path, not on it."""
+    depth = 0
+    for node in chain:
+        if isinstance(node, Convolution):
+            depth += 1
+        elif isinstance(node, Fork) and not isinstance(node, Gate):
+            depth += max(map(_depth, node.chains))
+    return depth
 
 
 def _reduce_first(parts: Parts, limit: Thresholds) -> Iterator[Finding]:
@@ -93,6 +107,7 @@ def _reduce_first(parts: Parts, limit: Thresholds) -> Iterator[Finding]:
 
 
 def _first_spatial_inputs(chain: Chain, channels: int) -> Iterator[int]:
+    """Of dense filters only: a depthwise one is cheap however many channels it reads."""
     for node in chain:
         if isinstance(node, Concat | Residual):
             for branch in node.branches if isinstance(node, Concat) else [node.body]:
@@ -114,7 +129,7 @@ def _asymmetric_late(parts: Parts, limit: Thresholds) -> Iterator[Finding]:
         lines = [
             (max(node.kernel), shape)
             for node, shape in layers(tuple(block.node for block in blocks), blocks[0].input)
-            if isinstance(node, Conv) and node.kernel[0] != node.kernel[1]
+            if isinstance(node, Convolution) and node.kernel[0] != node.kernel[1]
         ]
         if lines:
             n, shape = max(lines, key=lambda line: line[0] / longest_allowed(line[1]))
@@ -128,7 +143,9 @@ def _asymmetric_late(parts: Parts, limit: Thresholds) -> Iterator[Finding]:
 def _widest_last(parts: Parts, limit: Thresholds) -> Iterator[Finding]:
     stages = _stages(parts)
     if len(stages) > 1:
-        *earlier, last = (max(block.output.channels for block in parts[name]) for name in stages)
+        *earlier, last = (
+            max(module[-1].output.channels for module in modules(parts[name])) for name in stages
+        )
         yield Finding(
             stages[-1],
             last >= limit["ratio"] * max(earlier),
@@ -139,7 +156,8 @@ def _widest_last(parts: Parts, limit: Thresholds) -> Iterator[Finding]:
 
 def _scaled_residuals(parts: Parts, limit: Thresholds) -> Iterator[Finding]:
     for name, blocks in parts.items():
-        # The block that closes an Inception-ResNet, without a ReLU, feeds no further sum.
+        # Sums without a ReLU are exempt. The one that closes an Inception-ResNet feeds no further
+        # sum, and a mobile module ends on a normalization or a gain, which learns its own scale.
         sums = [block.node for block in blocks if isinstance(block.node, Residual)]
         scales = [node.scale for node in sums if node.activation == "relu"]
         if scales:

@@ -12,9 +12,11 @@ from search_spaces.knobs import (
     MOST_STAGES,
     SHARES,
     STEM_STRIDES,
+    WIDTHS,
     Factorization,
     MobileReductionKnobs,
     Order,
+    OwnKnobs,
     Pooling,
     Section,
     StemForm,
@@ -118,11 +120,21 @@ _LIMITS = {
     "resolution": _numbers(0.1, 1),
     "scale": _numbers(0.01, 1),
     "split": _numbers(0.05, 0.95),
-    **dict.fromkeys(("width", "bottleneck", *BRANCHES), _numbers(1 / 16, 16)),
+    **dict.fromkeys(WIDTHS, _numbers(1 / 16, 16)),
+}
+
+# A knob of a user's own family takes values of its default's type.
+_OWN_LIMITS = {
+    bool: _one_of(False, True),
+    int: _Limit("a whole number, like its default", lambda v: type(v) is int, int),
+    float: _Limit("a number", lambda v: type(v) in (int, float) and math.isfinite(v), float),
+    str: _Limit("text, like its default", lambda v: type(v) is str),
 }
 
 
 def _limit(knob: str, section: Section) -> _Limit:
+    if isinstance(section, OwnKnobs):
+        return _OWN_LIMITS[type(getattr(section, knob))]
     if knob == "split" and isinstance(section, MobileReductionKnobs):
         return _numbers(0.05, 1)  # it can do without a pool
     return _LIMITS[knob]

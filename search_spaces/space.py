@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -14,15 +14,30 @@ from search_spaces.assembly import assemble, fit_knobs, knobs_of
 from search_spaces.budget import NARROWEST, WIDEST, Budget
 from search_spaces.cost import cost
 from search_spaces.families import family_named
-from search_spaces.families.blueprint import Family
-from search_spaces.knobs import GROUPS, SHARES, Knobs, Section, Task, knob_names
+from search_spaces.families.blueprint import Family, Place
+from search_spaces.families.own import is_own
+from search_spaces.knobs import (
+    GROUPS,
+    SHARES,
+    Knobs,
+    MobileKnobs,
+    OwnKnobs,
+    Section,
+    Task,
+    knob_names,
+)
+from search_spaces.nodes import Shape
 from search_spaces.ranges import Range, Value, parse_range
 from search_spaces.rewriting import trim
 
 Point = Mapping[str, Value]
 """A value for each knob, under names such as `stage_a.depth`."""
 
-UNION, UNION_BASE = "inception", "inception_v3"
+UNION, UNION_BASE, UNION_MOBILE = "inception", "inception_v3", "inception_mobile"
+
+
+class NoSuchKnobError(ValueError):
+    """A knob or a part is named that the family does not have."""
 
 
 @dataclass(frozen=True)
@@ -41,29 +56,12 @@ class Space:
         for part, knobs in ungrouped(written).items():
             if part == "family":
                 continue
-            if part not in family.parts:
+            if part not in family.part_names:
                 groups = [group for group in GROUPS if members(family, group)]
-                parts = ", ".join([*family.parts, *groups])
-                raise ValueError(f"unknown part {prefix}{part}; the parts are {parts}")
-            ranges |= _ranges_of(family, part, knobs, prefix)
-        space = Space(family, ranges)
-        space._check_shares(prefix)
-        return space
-
-    def _check_shares(self, prefix: str) -> None:
-        """Refuse now what would otherwise stop a search at the trial that draws it."""
-        for part in self.family.parts:
-            published = self.family.parts[part].knobs(self.family.size)
-            ranges = {share: self.ranges.get(f"{part}.{share}") for share in SHARES[1:]}
-            lowest = [
-                min(map(float, values.extremes)) if values else getattr(published, share, None)
-                for share, values in ranges.items()
-            ]
-            if all(share == 0 for share in lowest):
-                raise ValueError(
-                    f"{prefix}{part} could be left without a filter; keep one of "
-                    f"{', '.join(ranges)} above 0"
-                )
+                parts = ", ".join([*family.part_names, *groups])
+                raise NoSuchKnobError(f"unknown part {prefix}{part}; the parts are {parts}")
+            ranges |= _ranges_of(family, part, knobs, prefix, is_union=written["family"] == UNION)
+        return Space(family, ranges)
 
     def at_size(self, size: int) -> Space:
         """The space without the knobs of stages that none of its networks has at this size."""
@@ -151,7 +149,9 @@ def members(family: Family, group: str) -> list[str]:
 
 def parts_named(written: Mapping[str, Any], name: str) -> list[str]:
     """The parts of a written space that a part's or a group's name stands for."""
-    return (members(_family_of(written), name) if name in GROUPS else []) or [name]
+    if name not in GROUPS or is_own(written.get("family")):
+        return [name]
+    return members(_family_of(written), name)
 
 
 def ungrouped(written: Mapping[str, Any]) -> dict[str, Any]:
@@ -173,27 +173,54 @@ def _family_of(written: Mapping[str, Any]) -> Family:
     return family_named(UNION_BASE if name == UNION else name)
 
 
-def _ranges_of(family: Family, part: str, written: object, prefix: str) -> dict[str, Range]:
-    """One part's ranges. Its knobs are those of every family that it may be taken from."""
-    sections = [family.parts[part].knobs(family.size)]
-    if isinstance(written, Mapping) and "module" in written:
-        modules = parse_range(f"{prefix}{part}.module", written["module"], sections[0])
-        sources = [family_named(name) for name in modules.extremes]
-        if lacking := [source.name for source in sources if part not in source.parts]:
-            raise ValueError(f"{prefix}{part}.module cannot be {lacking[0]}, which has no {part}")
-        sections = [source.parts[part].knobs(source.size) for source in sources]
-    owners: dict[str, list[Section]] = {}
-    for section in sections:
-        for knob in knob_names(type(section)):
-            owners.setdefault(knob, []).append(section)
+def _ranges_of(
+    family: Family, part: str, written: object, prefix: str, *, is_union: bool
+) -> dict[str, Range]:
+    """One part's ranges, for the knobs of the families that it may be taken from."""
+    usual = family.knobs(part, family.size)
+    possible = _sections(part, written, usual, prefix)
+    # A bundled space's knobs are no mistake when its `module` is narrowed. They are left out.
+    unused = [usual, *_sections(part, {"module": UNION_MOBILE} if is_union else {}, usual, prefix)]
+    known = dict.fromkeys(knob for s in (*possible, *unused) for knob in knob_names(type(s)))
+    if isinstance(usual, OwnKnobs):
+        del known["module"]
     if not isinstance(written, Mapping):
-        raise ValueError(f"{prefix}{part} must hold knobs: {', '.join(owners)}")
+        raise ValueError(f"{prefix}{part} must hold knobs: {', '.join(known)}")
     ranges = {}
     for knob, values in written.items():
-        if knob not in owners:
-            raise ValueError(
-                f"unknown knob {prefix}{part}.{knob}; the knobs are {', '.join(owners)}"
-            )
-        for section in owners[knob]:  # each must accept the values
-            ranges[f"{part}.{knob}"] = parse_range(f"{prefix}{part}.{knob}", values, section)
-    return ranges
+        name = f"{prefix}{part}.{knob}"
+        if knob not in known:
+            raise NoSuchKnobError(f"unknown knob {name}; the knobs are {', '.join(known)}")
+        for section in _having(knob, possible):  # each must accept the values
+            ranges[knob] = parse_range(name, values, section)
+        if knob not in ranges:
+            parse_range(name, values, _having(knob, unused)[0])
+    for section in possible:
+        _check_filters(part, section, ranges, prefix)
+    return {f"{part}.{knob}": values for knob, values in ranges.items()}
+
+
+def _sections(part: str, written: object, usual: Section, prefix: str) -> list[Section]:
+    """The part's published knobs in each family that its `module` may name."""
+    if not isinstance(written, Mapping) or "module" not in written or isinstance(usual, OwnKnobs):
+        return [usual]
+    modules = parse_range(f"{prefix}{part}.module", written["module"], usual)
+    sources = [family_named(name) for name in modules.extremes]
+    if lacking := [source.name for source in sources if part not in source.parts]:
+        raise ValueError(f"{prefix}{part}.module cannot be {lacking[0]}, which has no {part}")
+    return [source.knobs(part, source.size) for source in sources]
+
+
+def _having(knob: str, sections: list[Section]) -> list[Section]:
+    return [section for section in sections if knob in knob_names(type(section))]
+
+
+def _check_filters(part: str, section: Section, ranges: Mapping[str, Range], prefix: str) -> None:
+    """Build a mobile part with its lowest shares, which would otherwise stop a search midway."""
+    if isinstance(section, MobileKnobs):
+        lowest: dict[str, Any] = {s: min(ranges[s].extremes) for s in SHARES if s in ranges}
+        anywhere = Place(Shape(64, 16, 16), width=1, side=32)
+        try:
+            family_named(section.module).parts[part].blocks(replace(section, **lowest), anywhere)
+        except ValueError as error:
+            raise ValueError(f"{prefix}{part}: {error}") from None

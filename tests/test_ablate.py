@@ -45,6 +45,22 @@ def test_every_claim_is_tested_at_matched_flops_on_fresh_seeds(ablate, family):
     assert len({job.key for job in workers.jobs}) == len(workers.jobs)
 
 
+@pytest.mark.parametrize("family", ["inception_mobile", "mixnet_s", "inception_next_atto"])
+def test_a_mobile_family_gets_the_claims_about_its_modules(ablate, family):
+    claims = ablate(Pretend(), f"+space={family}")
+    general = ["scaling", "auxiliary", "label_smoothing", "batch_norm", "residual"]
+    assert list(claims) == [*general, "branches"]
+    for _, *others in claims.values():
+        assert all("verdict" in row and 0.95 * 30e6 < row["flops"] <= 30e6 for row in others)
+    assert len({row["fingerprint"] for row in claims["branches"]}) == 4
+
+
+@pytest.mark.parametrize(("family", "claim"), [("mixnet_s", "bank"), ("inception_v3", "branches")])
+def test_asking_for_a_claim_about_other_modules_is_refused(ablate, family, claim):
+    with pytest.raises(UserError, match=f"claim {claim}: it is not about {family}'s modules"):
+        ablate(Pretend(), f"+space={family}", f"only={claim}")
+
+
 def test_learning_rates_are_chosen_on_validation_data(ablate):
     workers = Pretend(
         fails=lambda job: job.recipe.learning_rate > 0.01 and not job.architecture.blocks[0].norm

@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from helpers import ENVIRONMENT, PROJECT, SPACES, command, command_line, results_of, settings_for
+from helpers import DENSE, ENVIRONMENT, PROJECT, command, command_line, results_of, settings_for
 from PIL import Image
 from sklearn.metrics import balanced_accuracy_score
 
@@ -19,7 +19,7 @@ from nas.study.coordinator import coordinate
 from nas.study.plan import Plan
 
 
-@pytest.mark.parametrize("space", SPACES)
+@pytest.mark.parametrize("space", [*DENSE, "inception", "inception_mobile"])
 def test_a_smoke_search_of_each_space(colours, tmp_path, space):
     options = f"space={space}", f"run={tmp_path}", "workers=1", "search.trials=3", "baselines=[]"
     brief = "recipe.images=32", "budget.flops=6M", "space.stem.stride=4"

@@ -5,13 +5,14 @@ from xml.etree import ElementTree
 
 import pytest
 from helpers import DENSE, architectures, command, settings_for
-from hypothesis import given, settings
+from hypothesis import given, settings, strategies
+from trees import random_tree
 
 from nas.config.architectures import Source
 from nas.config.settings import BudgetSettings
 from nas.errors import UserError
 from search_spaces import Architecture, Task, cost, reference
-from search_spaces.cost import layers, parts
+from search_spaces.cost import layers, modules, parts
 from search_spaces.diagram import diagrams
 from search_spaces.fronts import FOUND
 from search_spaces.principles import WHOLE, examine
@@ -62,15 +63,16 @@ def boxes(element, x=0.0, y=0.0):
         yield from boxes(child, x + across, y + down)
 
 
-@settings(max_examples=15)
-@given(architectures())
+@settings(max_examples=40)
+@given(architectures() | strategies.integers(0, 10**6).map(random_tree))
 def test_diagrams_show_every_layer_inside_the_frame_without_overlap(architecture):
     drawn = dict(diagrams(architecture))
     for name, blocks in parts(architecture).items():
-        shown = blocks[:1] if name.startswith("stage") else blocks
+        shown = modules(blocks)[0] if name.startswith("stage") else blocks
         sheet = ElementTree.fromstring(drawn.get(name) or drawn[f"{name}_1"])
         texts = [text.text for text in sheet.iter(f"{SVG}text")]
-        count = sum(":" in text or text.startswith(("max", "avg")) for text in texts)
+        leaves = "max", "avg", "depthwise", "global", "batch norm", "layer norm", "gain"
+        count = sum(":" in text or text.startswith(leaves) for text in texts)
         assert count == len(list(layers(tuple(b.node for b in shown), shown[0].input)))
         placed = list(boxes(sheet))
         for index, (left, top, right, bottom) in enumerate(placed):

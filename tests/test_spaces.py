@@ -43,7 +43,9 @@ def published_point(name):
 def test_the_published_network_is_a_point_of_its_space_and_of_the_union(name, in_union):
     space, point = space_for(f"space={'inception' if in_union else name}"), published_point(name)
     for knob, values in space.ranges.items():
-        if isinstance(values, Choice):
+        if knob not in point:  # one of the union's knobs for mobile modules
+            assert in_union
+        elif isinstance(values, Choice):
             assert point[knob] in values.values
         else:
             assert values.low <= point[knob] <= values.high, knob

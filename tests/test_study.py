@@ -5,7 +5,7 @@ import math
 
 import optuna
 import pytest
-from helpers import SPACES, Pretend, results_of, settings_for
+from helpers import DENSE, SPACES, Pretend, results_of, settings_for
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from safetensors.torch import load_file
 
@@ -302,7 +302,7 @@ def test_any_family_can_be_a_baseline_and_the_union_rescales_them_all(search):
     assert results["comparison"][-1]["fingerprint"] == best.architecture.fingerprint
 
 
-@pytest.mark.parametrize("space", SPACES)
+@pytest.mark.parametrize("space", [*DENSE, "inception", "inception_mobile"])
 def test_enforced_principles_hold_for_every_trial_wherever_knobs_decide(search, space):
     workers = Pretend()
     results = search(

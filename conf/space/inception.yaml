@@ -9,6 +9,7 @@ stem:
     - inception_v4
     - inception_resnet_v1
     - inception_resnet_v2
+    - inception_mobile
   stride: [2, 4, 8]
   width: {low: 0.5, high: 2, log: true}
 
@@ -27,6 +28,13 @@ stages:
   n: [3, 5, 7]
   residual: [false, true]
   scale: {low: 0.1, high: 0.3}
+  # These count only in mobile modules.
+  widening: &widening {low: 2, high: 6, log: true}
+  identity: [0.0, 0.5]
+  large: [0.0, 1.0]
+  band: [0.0, 1.0]
+  gate: [true, false]
+  activation: [relu, hard_swish]
 
 stage_a:
   depth: {low: 1, high: 10, log: true}
@@ -40,3 +48,6 @@ stage_c:
 reductions:
   module: *families
   split: {low: 0.25, high: 0.75}
+  # These count only in mobile modules.
+  width: {low: 0.5, high: 2, log: true}
+  widening: *widening

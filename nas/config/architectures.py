@@ -17,10 +17,11 @@ from search_spaces import (
     reference,
 )
 from search_spaces.architecture import TIMM
-from search_spaces.assembly import assemble, within_parent
+from search_spaces.assembly import assemble, fit_knobs, within_parent
 from search_spaces.baselines import single_network
 from search_spaces.budget import NARROWEST, fit_width, format_amount
 from search_spaces.families import FAMILIES
+from search_spaces.families.own import is_own, short_name
 from search_spaces.fronts import FOUND
 from search_spaces.knobs import PRETRAINED
 from search_spaces.rewriting import at_width, trim, without_norm
@@ -41,9 +42,10 @@ class Source:
             self._timm_name = arch.removeprefix(TIMM)
             self.name, self.task = f"timm_{self._timm_name}", published_task(self._timm_name)
             return
-        if arch in FAMILIES:
+        if arch in FAMILIES or is_own(arch):
             with users_fault():
                 self._space = single_network(arch, knobs)
+            self.name = short_name(arch)
             self.task = Task(self._space.family.size, 3, 1000)
             return
         path = FOUND.get(arch) or Path(arch).expanduser()
@@ -74,13 +76,20 @@ class Source:
         limit = _limit(budget, task)
         if limit.flops == price.flops and limit.allows(price):
             return whole
-        if (fitted := fit_width(lambda width: trim(self._at(task, width)), limit)) is None:
+        with users_fault():
+            fitted = self._fitted(task, limit)
+        if fitted is None:
             flops, params = map(format_amount, cost(trim(self._at(task, NARROWEST))))
             raise UserError(
                 f"the budget is out of reach: at its narrowest, {self.name} has {flops} FLOPs "
                 f"and {params} parameters at {task.size} px"
             )
         return fitted
+
+    def _fitted(self, task: Task, limit: Budget) -> Architecture | None:
+        if self.stored is None:
+            return fit_knobs(self._space.knobs({}, task), task, limit)
+        return fit_width(lambda width: trim(self._at(task, width)), limit)
 
     def _timm_model(self, task: Task, budget: BudgetSettings) -> TimmModel:
         from nas.network.timm_models import timm_model
@@ -116,7 +125,8 @@ class Source:
         """Changing only `n` where no filter is asymmetric would silently give the same network."""
         changes = self._space.fixed
         published = single_network(self._arch, {}).knobs({}, task)
-        is_changed = self._space.knobs({}, task) != published
+        only_absent_parts = bool(changes) and all(k.split(".")[0] not in published for k in changes)
+        is_changed = only_absent_parts or self._space.knobs({}, task) != published
         if is_changed and whole == assemble(published, task):
             raise UserError(f"these knobs have no effect on {self.name}: {some(list(changes))}")
 

@@ -11,6 +11,8 @@ from nas.config.validation import validate
 from nas.errors import UserError, some, users_fault
 from search_spaces import Space
 from search_spaces.baselines import single_network
+from search_spaces.families.own import is_own, short_name
+from search_spaces.space import NoSuchKnobError
 
 _KEYS = {"claim", "variants", "common", "rates"}
 
@@ -43,7 +45,7 @@ class _Rates:
 
 
 def read_claims(settings: AblateSettings) -> list[Claim]:
-    """Those in `only`; without it, all of the user's, or else all of the papers'."""
+    """Those in `only`; without it, all of the user's, or else the papers' that suit the family."""
     papers = read_yaml(CONF / "claims.yaml", "claims")
     own = read_yaml(Path(settings.claims).expanduser(), "claims") if settings.claims else papers
     known = papers | own
@@ -56,7 +58,14 @@ def read_claims(settings: AblateSettings) -> list[Claim]:
     claims = []
     for name in names:
         with users_fault(f"claim {name}: "):
-            claims.append(_claim(name, known[name], space, settings.recipe))
+            try:
+                claims.append(_claim(name, known[name], space, settings.recipe))
+            except NoSuchKnobError as error:
+                if settings.claims and name in own:
+                    raise
+                if settings.only:
+                    family = short_name(space.family.name)
+                    raise ValueError(f"it is not about {family}'s modules ({error})") from None
     return claims
 
 
@@ -67,11 +76,14 @@ def _claim(name: str, written: Any, space: Space, recipe: RecipeSettings) -> Cla
         raise ValueError("`variants` needs two or more named entries, the control first")
     variants = []
     for label, own in written["variants"].items():
-        knobs: dict[str, dict[str, Any]] = {}
+        knobs: dict[str, Any] = {}
         changes = _flat(written.get("common")) | _flat(own)
         for option, value in changes.items():
             part, _, knob = option.removeprefix("space.").removeprefix("knobs.").partition(".")
-            knobs.setdefault(part, {})[knob] = value
+            if not knob and part != "recipe" and is_own(space.family.name):
+                knobs[part] = value  # such a family's knobs belong to no part
+            else:
+                knobs.setdefault(part, {})[knob] = value
         options = knobs.pop("recipe", {})
         if unknown := options.keys() - (asdict(recipe).keys() - {"images", "epochs"}):
             raise ValueError(f"a variant cannot set recipe.{min(unknown)}")

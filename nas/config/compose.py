@@ -19,6 +19,7 @@ from nas.errors import UserError
 from search_spaces.assembly import knobs_of
 from search_spaces.cuts import CUTTABLE
 from search_spaces.families import FAMILIES
+from search_spaces.families.own import anchored, is_own
 from search_spaces.knobs import GROUPS as PART_GROUPS
 from search_spaces.space import parts_named, ungrouped
 
@@ -60,8 +61,8 @@ def read_settings(kind: type[T], arguments: Sequence[str]) -> T:
     config = _picked(kind, _compose(groups))
     if "space" in offered:
         if is_pretrained:
-            config["space"] = _inheriting_space(groups["space"])
-        config["space"] = _changed(ungrouped(config["space"]), own_space)
+            config["space"] = _inheriting_space(groups.get("space", ""))
+        config["space"] = _changed(ungrouped(config["space"] or {}), own_space)
     # Groups of parts come first, so that a single part can differ from its group.
     for name in sorted(options, key=lambda name: not PART_GROUPS.keys() & name.split(".")):
         text = options[name]
@@ -130,8 +131,11 @@ def _own_space(groups: dict[str, str], options: dict[str, str]) -> dict[str, Any
     if not groups["space"].lower().endswith((".yaml", ".yml")):
         return {}
     written = read_yaml(path := Path(groups["space"]).expanduser(), "space")
+    if is_own(written.get("family")):  # no bundled space lies beneath it
+        del groups["space"]
+        return written | {"family": anchored(written["family"], path.parent)}
     if written.get("family") not in choices("space"):
-        raise UserError(f"{path} needs a line `family: {names}`")
+        raise UserError(f"{path} needs a line `family: {names}|FILE.py:FUNCTION`")
     groups["space"] = written["family"]
     return ungrouped(written)
 

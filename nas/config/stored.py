@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import asdict, is_dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +14,8 @@ from nas.config.settings import Settings
 from nas.config.validation import validate
 from nas.errors import UserError, without_passwords
 from nas.files import write_whole
+from search_spaces.baselines import other_families
+from search_spaces.space import UNION, UNION_MOBILE, Space
 
 S = TypeVar("S", bound=Settings)
 Config = dict[str, Any]
@@ -77,7 +80,20 @@ def as_chosen_before(settings: S, stored: Config) -> S:
         # A null follows from another option (no trial count, given minutes), so it is not kept.
         elif value == "auto" and stored[name] is not None:
             chosen[name] = stored[name]
+    if "space" in vars(settings) and _is_earlier_union(stored["space"], vars(settings)["space"]):
+        chosen["space"] = stored["space"]
     return replace(settings, **chosen)
+
+
+def _is_earlier_union(stored: Config, space: Config) -> bool:
+    """Whether a stored space is this one, but for the mobile modules that joined it in 0.3.0."""
+    if not stored["family"] == space["family"] == UNION:
+        return False
+    old, new = Space.from_dict(stored), deepcopy(space)
+    for knobs in new.values():
+        if isinstance(knobs, dict) and isinstance(knobs.get("module"), list):
+            knobs["module"] = [m for m in knobs["module"] if m != UNION_MOBILE] or knobs["module"]
+    return UNION_MOBILE not in other_families(old) and old == Space.from_dict(new)
 
 
 def refuse_changes(run: Path, stored: Config, config: Config) -> None:

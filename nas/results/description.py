@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from nas.results.tables import aligned
 from search_spaces import AnyArchitecture, Architecture, TimmModel, cost
 from search_spaces.budget import format_amount
-from search_spaces.cost import parts
+from search_spaces.cost import Block, modules, parts
 from search_spaces.principles import PRINCIPLES, WHOLE, Thresholds, examine
 
 
@@ -47,7 +47,7 @@ def part_rows(architecture: AnyArchitecture) -> Iterator[tuple[str, ...]]:
         rows = [
             (
                 name,
-                str(len(run)),
+                _count(name, run),
                 run[-1].output,
                 sum(b.flops for b in run),
                 sum(b.params for b in run),
@@ -61,6 +61,11 @@ def part_rows(architecture: AnyArchitecture) -> Iterator[tuple[str, ...]]:
     ]:
         output, share = " x ".join(map(str, shape)), f"{flops / total.flops:.0%}"
         yield name, count, output, format_amount(flops), share, format_amount(params)
+
+
+def _count(part: str, blocks: list[Block]) -> str:
+    """A stage's modules, or another part's layers."""
+    return str(len(modules(blocks) if part.startswith("stage") else blocks))
 
 
 def _principles(architecture: Architecture, thresholds: Mapping[str, Thresholds]) -> Iterator[str]:

@@ -17,6 +17,7 @@ from nas.results.reading import FORMAT, Results, completed, lengths, read_result
 from nas.results.record import TrialRecord, pareto_front, trial_records
 from nas.results.run_folder import EARLIER, PROGRESS, RESULTS
 from nas.results.verdicts import Entrant, judge
+from search_spaces.families.own import short_name
 
 _LIBRARIES = ("inception-nas", "torch", "optuna", "timm", "onnxruntime")
 _SHORTEST_PAUSE = 3
@@ -67,7 +68,7 @@ class Recorder:
         return {
             "format": FORMAT,
             "finished": False,
-            "space": config["space"]["family"],
+            "space": short_name(config["space"]["family"]),
             "metric": config["metric"],
             "budget": config["budget"],
             "data": self._fixed["data"],

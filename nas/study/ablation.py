@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 from nas.config.claims import Claim, Variant
 from nas.config.settings import AblateSettings
-from nas.errors import UserError
+from nas.errors import UserError, users_fault
 from nas.files import write_json
 from nas.results.ablation import ablation_rows, plot_ablation, summarize_ablation
 from nas.results.progress import Progress, format_duration
@@ -19,12 +18,15 @@ from nas.study.setup import Setup, set_up
 from nas.study.trainings import Trainings
 from nas.training.job import Job
 from nas.training.store import Store
-from search_spaces.budget import fill_budget
+from search_spaces.assembly import fit_knobs
+from search_spaces.families.own import short_name
 
 
 def ablate(settings: AblateSettings, claims: Sequence[Claim]) -> None:
-    setup = set_up(settings, f"ablate-{settings.space['family']}")
-    options = [_jobs(setup, claim, variant) for claim in claims for variant in claim.variants]
+    family = short_name(settings.space["family"])
+    setup = set_up(settings, f"ablate-{family}")
+    with users_fault():
+        options = [_jobs(setup, claim, variant) for claim in claims for variant in claim.variants]
     if not (fitting := [jobs for jobs in options if jobs]):
         raise UserError(f"no variant fits within {setup.budget}; raise the budget")
     tested = {claim.name: claim.to_config() for claim in claims}
@@ -59,7 +61,7 @@ def ablate(settings: AblateSettings, claims: Sequence[Claim]) -> None:
         results = {
             "format": FORMAT,
             "command": "ablate",
-            "space": settings.space["family"],
+            "space": family,
             "metric": setup.settings.metric,
             "budget": {"flops": flops, "params": setup.budget.params},
             "data": setup.data_summary(),
@@ -83,5 +85,5 @@ def _jobs(setup: Setup[AblateSettings], claim: Claim, variant: Variant) -> list[
     """The variant at each of the claim's learning rates; none if it does not fit the budget."""
     recipe = replace(setup.settings.recipe, **variant.recipe)
     own = replace(setup, settings=replace(setup.settings, recipe=recipe))
-    architecture = fill_budget(partial(variant.network.architecture, {}, own.task), own.budget)
+    architecture = fit_knobs(variant.network.knobs({}, own.task), own.task, own.budget, fill=True)
     return [own.job(architecture).at_rate(rate) for rate in claim.rates] if architecture else []

@@ -4,7 +4,7 @@ import random
 from collections.abc import Mapping
 from functools import cached_property, lru_cache
 
-from nas.errors import UserError
+from nas.errors import UserError, users_fault
 from nas.study.latency import seems_fast_enough
 from search_spaces import Architecture, Budget, Cost, Space, Task, cost
 from search_spaces.assembly import assemble, knobs_of
@@ -60,7 +60,8 @@ class Candidates:
         return architecture if not self._latency_ms or self._timed[key] else None
 
     def in_effect(self, point: Point) -> dict[str, Value]:
-        return self._space.in_effect(point, self._task)
+        with users_fault():
+            return self._space.in_effect(point, self._task)
 
     def draw(
         self, generator: random.Random, at_most: float | None = None, given: Point | None = None
@@ -163,7 +164,8 @@ class Candidates:
     def _fit_uncached(self, items: tuple[tuple[str, Value], ...]) -> Architecture | None:
         point = dict(items)
         target = min(round(float(point[TARGET])), self._budget.flops)
-        architecture = self._space.fit(point, self._task, Budget(target, self._budget.params))
+        with users_fault():  # a user's own family may fail at any point
+            architecture = self._space.fit(point, self._task, Budget(target, self._budget.params))
         if architecture is None or cost(architecture).flops < CLOSE_ENOUGH * target:
             return None
         return architecture

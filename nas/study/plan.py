@@ -21,8 +21,8 @@ from search_spaces.architecture import TIMM
 from search_spaces.assembly import assemble, fit_knobs, knobs_of
 from search_spaces.budget import format_amount, parse_amount
 from search_spaces.families import FAMILIES
+from search_spaces.families.own import short_name
 from search_spaces.knobs import PRETRAINED
-from search_spaces.space import UNION
 
 TRIALS_PER_WORKER = 4  # with fewer, most trials are drawn before the sampler has seen a result
 SHORT_RUNGS = [0.25]
@@ -37,11 +37,12 @@ class Plan(Setup[SearchSettings]):
     @staticmethod
     def make(settings: SearchSettings) -> Plan:
         with users_fault():
-            space = Space.from_dict(settings.space)
+            Space.from_dict(settings.space)  # a mistake is named before the images are read
         check(settings.wandb)
         check_storage(settings.storage)
-        setup = set_up(settings, settings.space["family"], with_budget=False)
-        space = space.at_size(setup.task.size)
+        setup = set_up(settings, short_name(settings.space["family"]), with_budget=False)
+        # A run that continues may have brought its own.
+        space = Space.from_dict(setup.settings.space).at_size(setup.task.size)
         budget, flops = setup.settings.budget, setup.budget.flops
         if setup.task.pretrained:
             _check_inheritance(space, setup.task)
@@ -54,7 +55,8 @@ class Plan(Setup[SearchSettings]):
         setup = with_flops(setup, flops)
         plan = Plan(_decided(setup), setup.dataset, setup.notes, setup.devices, space)
         plan.baselines_at_own_cost  # noqa: B018 (refuses what cannot work, before the run exists)
-        plan.candidates().check_reachable()
+        with users_fault():
+            plan.candidates().check_reachable()
         return plan
 
     @cached_property
@@ -132,11 +134,12 @@ def _decided(setup: Setup[SearchSettings]) -> SearchSettings:
         search = replace(search, rungs=[] if search.sampler in ("gp", "nsga2") else SHORT_RUNGS)
     names = settings.baselines
     if names == "auto":
-        names = [*HAND_DESIGNED, settings.space["family"], *_timm_baseline(setup)]
+        family = {settings.space["family"]} & FAMILIES.keys()  # neither the union nor a user's own
+        names = [*HAND_DESIGNED, *family, *_timm_baseline(setup)]
     if setup.task.pretrained:
         for name in names:
-            if (family := name.partition("@")[0]) in FAMILIES.keys() - PRETRAINED.keys():
-                raise UserError(f"baselines: {family} has no pretrained weights")
+            if (rival := name.partition("@")[0]) in FAMILIES.keys() - PRETRAINED.keys():
+                raise UserError(f"baselines: {rival} has no pretrained weights")
     return replace(
         settings,
         search=search,
@@ -146,7 +149,7 @@ def _decided(setup: Setup[SearchSettings]) -> SearchSettings:
         ),
         baselines=[
             *(name for name in FAMILIES if name in names),
-            *sorted(set(names) - FAMILIES.keys() - {UNION}),
+            *sorted(set(names) - FAMILIES.keys()),
         ],
     )
 

@@ -18,10 +18,11 @@ from nas.study.cost_aware import BUDGETS, CostAwareSampler
 from nas.study.plan import Plan
 from search_spaces import cost
 from search_spaces.assembly import knobs_of
-from search_spaces.baselines import SHALLOWEST, rescalings
+from search_spaces.baselines import SHALLOWEST, other_families, rescalings
 from search_spaces.budget import NARROWEST
+from search_spaces.families import FAMILIES
 from search_spaces.ranges import Choice, Interval, Range
-from search_spaces.space import Point
+from search_spaces.space import UNION_MOBILE, Point
 
 _REDRAWS = 20
 _NEAR = 0.6
@@ -142,7 +143,10 @@ def _hand_designed(plan: Plan) -> list[Point]:
     space, size = plan.space, plan.task.size
     if not plan.task.pretrained:
         shallow = (o for o in rescalings(space, plan.task) if o.depths == SHALLOWEST)
-        return [space.nearest(option.knobs(size)) for option in shallow]
+        points: list[Point] = [space.nearest(option.knobs(size)) for option in shallow]
+        if UNION_MOBILE in other_families(space):  # chance would never draw it in every part
+            points.append(space.nearest(knobs_of(FAMILIES[UNION_MOBILE], size)))
+        return points
     whole, name = space.nearest(knobs_of(space.family, size)), "stem.resolution"
     shares = space.ranges[name].extremes if name in whole else ()
     return [whole, *({**whole, name: share} for share in shares if share != whole[name])]

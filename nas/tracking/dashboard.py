@@ -5,6 +5,8 @@ from typing import Any
 from nas.results.reading import Results
 from nas.tracking.entries import SUPERSEDED, digest, flatten
 from nas.tracking.settings import WandbSettings
+from search_spaces import Space
+from search_spaces.families.own import is_own
 
 _METRIC = "val_accuracy"
 
@@ -21,7 +23,12 @@ def describes(sweep: dict[str, Any], results: Results) -> bool:
 def _ranges(results: Results) -> dict[str, dict[str, Any]]:
     """For each part of the network, the knobs that are searched, in a sweep's notation."""
     parts: dict[str, dict[str, Any]] = {}
-    for part, knobs in results["options"].get("space", {}).items():
+    written = results["options"].get("space", {})
+    if written and not is_own(written["family"]):  # small images leave out the later stages
+        space = Space.from_dict(written).at_size(results["data"]["preprocessing"]["size"])
+        used = {name.partition(".")[0] for name in space.ranges}
+        written = {part: knobs for part, knobs in written.items() if part in used}
+    for part, knobs in written.items():
         for knob, allowed in knobs.items() if isinstance(knobs, dict) else ():
             if isinstance(allowed, list):
                 notation = {"values": allowed}

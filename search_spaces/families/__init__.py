@@ -11,6 +11,7 @@ from search_spaces.families.inception_v3 import INCEPTION_V3
 from search_spaces.families.inception_v4 import INCEPTION_V4
 from search_spaces.families.mixnet import MIXNET_S
 from search_spaces.families.mobilenet_v3 import MOBILENETV3_LARGE, MOBILENETV3_SMALL
+from search_spaces.families.own import is_own, own_family
 
 FAMILIES = {
     family.name: family
@@ -32,6 +33,9 @@ FAMILIES = {
 
 
 def family_named(name: object) -> Family:
+    """One of ours, or a user's own, which is named FILE.py:FUNCTION."""
+    if is_own(name):
+        return own_family(str(name))
     if not isinstance(name, str) or name not in FAMILIES:
         raise ValueError(f"unknown family {name!r}; the choices are {', '.join(FAMILIES)}")
     return FAMILIES[name]

@@ -1,7 +1,7 @@
 """What every family is: named parts, each of which turns its knobs into blocks."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from search_spaces.knobs import Section
@@ -45,9 +45,17 @@ class Family:
     parts: dict[str, Part]
     norm_epsilon: float = 1e-3
 
+    @property
+    def part_names(self) -> list[str]:
+        return list(self.parts)
+
+    def knobs(self, part: str, size: int) -> Section:
+        """Those that leave the part as published, as far as images of this size allow."""
+        return replace(self.parts[part].knobs(size), module=self.name)
+
     def parts_in_use(self, stem: Any, size: int) -> list[str]:
         """The names of the parts of a network with these knobs in its stem."""
-        return list(self.parts)
+        return self.part_names
 
 
 def conv(channels: int, height: int = 1, width: int | None = None, *, stride: int = 1) -> Conv:

@@ -260,6 +260,8 @@ def _branches(module: MobileModule, split: float) -> Chain:
             return Depthwise((rows, columns), module.stride, norm=False, activation="linear")
         return Depthwise((rows, columns), module.stride, activation=module.activation)
 
+    if module.small == module.large == module.band == 0:
+        raise ValueError("a module needs a filter; keep one of small, large and band above 0")
     n = module.n
     # Where the grid shrinks, pooling is what comes closest to handing channels on.
     unfiltered: Chain = (Pool("max", stride=module.stride),) if module.stride > 1 else ()
@@ -274,8 +276,6 @@ def _branches(module: MobileModule, split: float) -> Chain:
         wanted += [((replace(wide, stride=1, activation="linear"), tall), module.band)]
 
     total = sum(share for _, share in wanted)
-    if total == 0:
-        raise ValueError("a module needs a branch, but all its shares are 0")
     shares = {unfiltered: 1 - split}
     for branch, share in wanted:  # at n = 3, the small and the large filter are one branch
         shares[branch] = shares.get(branch, 0) + split * share / total

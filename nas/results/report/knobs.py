@@ -75,4 +75,6 @@ def _groups(values: NDArray[Any]) -> Iterator[tuple[str, NDArray[np.bool_]]]:
 
 
 def show(value: object) -> str:
-    return f"{value:.2g}" if isinstance(value, float) else str(value).lower()
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:.2g}" if isinstance(value, float) else str(value)

@@ -25,6 +25,9 @@ from search_spaces import Architecture, Space
 from search_spaces.assembly import knobs_of
 from search_spaces.budget import format_amount
 from search_spaces.diagram import diagrams
+from search_spaces.families.own import is_own
+from search_spaces.knobs import WIDTHS
+from search_spaces.space import value_of
 
 MOST_DRAWN = 150
 """Trials whose diagrams are in the page, at about 25 kB each. The front's always are."""
@@ -185,7 +188,10 @@ def _difference(results: Results, top: dict[str, Results], store: Store) -> dict
     best = _best_trial(results)
     if (ours := _stored(store, best)) is None:
         return None
-    space = Space.from_dict(results["options"].get("space") or {"family": results["space"]})
+    written = results["options"].get("space") or {"family": results["space"]}
+    if is_own(written["family"]):  # reading a run never runs its user's code
+        return None
+    space = Space.from_dict(written)
     theirs = _stored(store, top[space.family.name]) if space.family.name in top else None
     their_rows = {row[0]: row for row in part_rows(theirs)} if theirs else {}
     chosen = space.fixed | best["knobs"]
@@ -195,12 +201,12 @@ def _difference(results: Results, top: dict[str, Results], store: Store) -> dict
         for name, value in chosen.items():
             if name.partition(".")[0] == part:
                 knob = name.partition(".")[2]
-                was = getattr(published[part], knob)
-                is_width = isinstance(was, float) and knob not in ("scale", "resolution")
+                was = value_of(published, name)
+                is_width = isinstance(was, float) and knob in WIDTHS
                 is_slight = is_width and 0.8 < value / was < 1.25
                 if value != was and not is_slight:
                     yield f"{knob} {show(value)}" + (
-                        "" if was is None or isinstance(was, float) else f" (not {show(was)})"
+                        "" if was is None or is_width else f" (not {show(was)})"
                     )
 
     return {
