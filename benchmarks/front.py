@@ -26,6 +26,7 @@ from nas.results.record import trial_records
 from nas.results.studies import open_study
 from nas.study.plan import Plan
 from nas.study.search import Search
+from nas.training.job import Design
 from nas.training.store import Store
 from search_spaces import Architecture, Budget
 from search_spaces.assembly import fit_knobs, knobs_of
@@ -126,7 +127,7 @@ def _score(names: list[str]) -> None:
             ]
             counts[name, minutes, seed] = len(done), max(t["ended_at"] for t in done) / 60
             jobs[name, minutes, seed] = [
-                plan.job(_pick(done, budget) or fallback, seed=fresh, test=True)
+                plan.job(Design(_pick(done, budget) or fallback), seed=fresh, test=True)
                 for budget, fallback, fresh in zip(budgets, unsearched, seeds, strict=True)
             ]
     with trainings_for(plan) as trainings:

@@ -17,7 +17,7 @@ import nas
 from nas.data.batches import Feed, Split
 from nas.study.plan import Plan
 from nas.training.devices import training_dtype
-from nas.training.job import Job
+from nas.training.job import Design, Job
 from search_spaces import Budget, cost
 from search_spaces.ranges import Choice, Range, Value
 
@@ -103,7 +103,7 @@ def _work(plan: Plan, journal: Path, worker: int) -> None:
         if architecture is None:
             raise optuna.TrialPruned
         torch.manual_seed(plan.search_seed)
-        model = train_by_hand(plan.job(architecture), train, device).eval()
+        model = train_by_hand(plan.job(Design(architecture)), train, device).eval()
         dtype = training_dtype(device)
         with torch.inference_mode(), torch.autocast(device.type, dtype, dtype != torch.float32):
             guesses = torch.cat([model(batch).argmax(1) for batch in val.in_order(256)])

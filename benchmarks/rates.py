@@ -13,6 +13,7 @@ from harness import make_plan, trainings_for
 
 from nas.results.reading import read_results
 from nas.results.tables import at_full_budget
+from nas.training.job import Design
 from nas.training.store import Store
 
 FACTORS = (0.5, 1, 2)
@@ -23,7 +24,7 @@ def main() -> None:
     plan, rows = make_plan(f"run={run}"), at_full_budget(read_results(run))
     networks = {name: Store(run).architecture(row["fingerprint"]) for name, row in rows.items()}
     jobs = {
-        name: [plan.job(network).at_rate(factor) for factor in FACTORS]
+        name: [plan.job(Design(network)).at_rate(factor) for factor in FACTORS]
         for name, network in (networks | plan.baselines_at_own_cost).items()
     }
     with trainings_for(plan) as trainings:

@@ -12,7 +12,7 @@ from statistics import mean
 from harness import make_plan, trainings_for
 
 from nas.results.statistics import difference
-from nas.training.job import Job, Outcome
+from nas.training.job import Design, Job, Outcome
 from search_spaces.assembly import fit_knobs
 from search_spaces.baselines import Rescaling
 
@@ -27,7 +27,7 @@ def main() -> None:
     plan = make_plan()
     architecture = fit_knobs(NETWORK.knobs(plan.task.size), plan.task, plan.budget)
     assert architecture is not None
-    fast = plan.job(architecture)
+    fast = plan.job(Design(architecture))
     sgd = make_plan("recipe=sgd").job(architecture)
 
     with trainings_for(plan) as trainings:

@@ -30,6 +30,7 @@ from nas.data.batches import Split
 from nas.data.dataset import Dataset
 from nas.data.sources import load_dataset
 from nas.machine import cpu_cores
+from nas.starts import Limits, Scratch
 from nas.study.candidates import Candidates
 from nas.training.devices import worker_devices
 from nas.training.job import Job
@@ -127,10 +128,10 @@ def _networks(task: Task, budget: Budget, seed: int) -> Iterator[tuple[str, Arch
             yield family, reference(family, **asdict(task))
         elif fitted := fit_knobs(knobs_of(space.family, task.size), task, budget):
             yield family, fitted
-        candidates = Candidates(space, task, budget)
+        candidates = Candidates(space, Scratch(task), Limits(budget.flops))
         for _ in range(1 if task.size == space.family.size else 2):
-            if (point := candidates.draw(generator)) and (network := candidates.realize(point)):
-                yield f"random {family[-2:]}{', residual' * residual}", network
+            if (point := candidates.draw(generator)) and (design := candidates.realize(point)):
+                yield f"random {family[-2:]}{', residual' * residual}", design.architecture
 
 
 def _start(ours: bool) -> None:

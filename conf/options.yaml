@@ -9,6 +9,7 @@ defaults:
   - augment: null
   - recipe: fast
   - launcher: local
+  - init: scratch
   - profile: null
 
 run: auto
@@ -20,13 +21,14 @@ checkpoint_minutes: 2
 hang_minutes: 10
 storage: null
 baselines: auto
-init: scratch
 weights: null
 
 budget:
   flops: auto
   params: null
   latency_ms: null
+  # nas.train: higher FLOPs at which a narrowing also leaves a network.
+  also: []
 
 search:
   trials: auto

@@ -12,7 +12,8 @@ USAGE = """
 usage: python -m nas.describe arch=NAME|timm:NAME|FILE.json|EXPORT [OPTION=VALUE ...]
 
 Prints a network's shapes, FLOPs and parameters stage by stage, checks it against the design
-principles, and draws each distinct module as SVG. One FLOP is one multiply-add.
+principles, and draws each distinct module as SVG. For an export that was narrowed, it also shows
+what was kept of each layer. One FLOP is one multiply-add.
 
   arch=inception_v1|inception_v2|inception_v3|inception_v4|inception_resnet_v1|inception_resnet_v2
   arch=mobilenetv3_large|mobilenetv3_small|efficientnet_b0|mixnet_s|inception_next_atto
@@ -37,10 +38,12 @@ def main(settings: "DescribeSettings") -> None:
     from dataclasses import replace
 
     from nas.config.architectures import Source
+    from nas.exports.origins import read_kept
     from nas.files import write_whole
-    from nas.results.description import describe
+    from nas.results.description import describe, describe_kept
     from search_spaces import TimmModel
     from search_spaces.diagram import diagrams
+    from search_spaces.kept import draw_kept
 
     source = Source(settings.arch, settings.knobs)
     given = {"size": settings.data.size, "channels": settings.channels, "classes": settings.classes}
@@ -55,7 +58,10 @@ def main(settings: "DescribeSettings") -> None:
     folder = Path(settings.out).expanduser()
     if settings.out == "auto":
         folder = Path("runs", "diagrams", f"{source.name}-{architecture.fingerprint[:6]}")
-    drawn = list(diagrams(architecture))
+    drawn: list[tuple[str, str]] = list(diagrams(architecture))
+    if architecture == source.stored and (kept := read_kept(Path(settings.arch).expanduser())):
+        print(describe_kept(kept))
+        drawn.append(("kept", draw_kept(kept)))
     for name, svg in drawn:
         write_whole(folder / f"{name}.svg", svg)
     print(f"\n{len(drawn)} diagrams in {folder}")

@@ -19,7 +19,7 @@ What to search
   +space=inception|FILE.yaml    the union of those, or a space or a family of your own
   +space=mobilenetv3_large|mobilenetv3_small|efficientnet_b0|mixnet_s|inception_next_atto
   space.stage_a.depth=2         fix a knob; [1,2] lists choices; depth.high=6 moves one end
-  init=pretrained               cut networks from v3's, v4's or Inception-ResNet-v2's ImageNet one
+  init=pretrained               each trial learns its widths from the family's ImageNet weights
   weights=FILE                  with that, timm's model.safetensors in place of the download
   principles.enforce=all        only networks that follow the design principles; or a list of them
   budget.flops=20M              also 0.5G, 2e7 or inception_v3 (default: by image size and device)

@@ -21,11 +21,15 @@ The network
   arch=cifar10_4820k            or another network that we found; a wrong name lists them
   arch=timm:resnet18            any model of timm's, as it is; a budget can only refuse it
   knobs.stage_a.depth=2         change a family's network; knobs.stages.* changes all stages
-  budget.flops=20M              at the largest width that fits; also budget.params
   init=pretrained               start from ImageNet weights: timm's, or those in weights=FILE
+  budget.flops=20M              also budget.params=1M and budget.latency_ms=2
+  widths=learned|even           narrow it to the budget while it trains (default: learned from
+                                ImageNet; from scratch, the largest fixed width that fits)
+  budget.also=[48M,64M]         FLOPs at which that narrowing also leaves a network
 {TRAINING_OPTIONS}  wandb.project=NAME            log the training to Weights & Biases
 
 Examples
+  python -m nas.train arch=mobilenetv3_large init=pretrained data.path=photos budget.flops=32M
   python -m nas.train arch=inception_v1 budget.flops=10M
   python -m nas.train arch=runs/NAME/export/best data.path=photos recipe.epochs=50
 """

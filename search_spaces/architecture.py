@@ -58,7 +58,7 @@ class Architecture(_Stored):
     resize: int | None = None
     """The side that the network first scales its images to."""
     parent: str = ""
-    """The pretrained network that this one is, or is cut from."""
+    """The family whose ImageNet weights it starts from, if it does."""
 
     @property
     def blocks(self) -> Chain:

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import lru_cache
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
-from search_spaces.architecture import AnyArchitecture, Architecture, Head, Stage, TimmModel
+from search_spaces.architecture import Architecture, Head, Stage
 from search_spaces.budget import Budget, fill_budget, fit_width
-from search_spaces.cuts import clipped
 from search_spaces.families import family_named
 from search_spaces.families.blueprint import Family, Place
 from search_spaces.families.own import OwnFamily
@@ -15,7 +13,11 @@ from search_spaces.knobs import Knobs, MobileKnobs, OwnKnobs, Section, StemKnobs
 from search_spaces.nodes import Shape, measure
 from search_spaces.rewriting import trim, without_norm
 
-_Kind = TypeVar("_Kind", bound=AnyArchitecture)
+RESOLUTION = "stem.resolution"
+WHY_NO_KNOBS = (
+    "ImageNet weights fit the published network only, whose depth, branches and kernels are then "
+    f"decided by its learned widths and a budget; of the knobs, only {RESOLUTION} is left"
+)
 
 
 def knobs_of(family: Family, size: int, changes: Mapping[str, Any] | None = None) -> Knobs:
@@ -45,29 +47,15 @@ def knobs_of(family: Family, size: int, changes: Mapping[str, Any] | None = None
 
 def assemble(knobs: Knobs, task: Task, width: float = 1.0) -> Architecture:
     """`width` multiplies every channel count, which is then rounded to a multiple of 8."""
-    tree = _assemble(knobs, task, width)
-    return within_parent(replace(tree, parent=knobs["stem"].module)) if task.pretrained else tree
-
-
-def within_parent(tree: Architecture) -> Architecture:
-    """The tree clipped to what it can inherit."""
-    return clipped(tree, uncut(tree, same_resolution=True))
-
-
-def uncut(tree: _Kind, *, same_resolution: bool = False) -> _Kind:
-    """The tree's parent, for the same images and classes. A timm model is never cut."""
-    if isinstance(tree, TimmModel):
-        return tree
-    resolution = tree.resize / tree.size if tree.resize and same_resolution else 1.0
-    task = Task(tree.size, tree.channels, tree.head.classes)
-    return cast(_Kind, _parent(tree.parent, task, resolution))
-
-
-@lru_cache(maxsize=64)
-def _parent(name: str, task: Task, resolution: float) -> Architecture:
-    family = family_named(name)
-    knobs = knobs_of(family, family.size, {"stem.resolution": resolution})
-    return replace(_assemble(knobs, task, 1.0), parent=name)
+    if not task.pretrained:
+        return _assemble(knobs, task, width)
+    stem = cast(StemKnobs, knobs["stem"])
+    family, resolution = family_named(stem.module), {RESOLUTION: stem.resolution}
+    if width != 1 or knobs != knobs_of(family, task.size, resolution):
+        raise ValueError(WHY_NO_KNOBS)
+    # Even on small images, the stem keeps the strides that its weights were trained with.
+    published = _assemble(knobs_of(family, family.size, resolution), task, 1)
+    return replace(published, parent=family.name)
 
 
 def _assemble(knobs: Knobs, task: Task, width: float) -> Architecture:

@@ -40,7 +40,7 @@ class Task:
     classes: int
     batch_norm: bool = True
     pretrained: bool = False
-    """Whether networks are cut from their family's published one."""
+    """Whether networks start as their family's published one, with its ImageNet weights."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -93,13 +93,12 @@ class Space:
 
     def in_effect(self, point: Point, task: Task) -> dict[str, Value]:
         """The point without the knobs that another knob switches off."""
-        width = 0.25 if task.pretrained else 1  # any wider, and clipping would hide some knobs
-        tree = assemble(self.knobs(point, task), task, width)
+        tree = assemble(self.knobs(point, task), task)
 
         def matters(name: str) -> bool:
             others = (value for value in self.ranges[name].extremes if value != point[name])
             moved = (self.knobs({**point, name: value}, task) for value in others)
-            return any(assemble(knobs, task, width) != tree for knobs in moved)
+            return any(assemble(knobs, task) != tree for knobs in moved)
 
         return {name: v for name, v in point.items() if name not in self.ranges or matters(name)}
 
@@ -109,6 +108,10 @@ class Space:
     def fit(self, point: Point, task: Task, budget: Budget) -> Architecture | None:
         """The point's network at the largest width within the budget."""
         return fit_knobs(self.knobs(point, task), task, budget)
+
+    def extremes(self, task: Task) -> tuple[Point, Point, Point]:
+        """The points with the fewest FLOPs, the fewest parameters, and the most FLOPs."""
+        return self.cheapest(task), self.cheapest(task, "params"), self.dearest(task)
 
     def cheapest(self, task: Task, measure: str = "flops") -> dict[str, Value]:
         """The point whose narrowest network has the fewest `flops` or `params`."""
@@ -120,6 +123,7 @@ class Space:
 
     def _extreme(self, task: Task, measure: str, width: float, sign: int) -> dict[str, Value]:
         """Move one knob at a time to its best end, until none helps."""
+        width = 1 if task.pretrained else width
 
         def price(point: Point) -> int:
             amount: int = getattr(cost(self.architecture(point, task, width)), measure)

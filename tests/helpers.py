@@ -17,10 +17,14 @@ from nas.data.batches import Split
 from nas.data.dataset import Images
 from nas.data.preprocessing import Preprocessing
 from nas.training.initialization import initialized
-from nas.training.job import DIVERGED, Outcome
+from nas.training.job import DIVERGED, Narrowed, Outcome
+from nas.training.narrowing.choosing import Chooser
+from nas.training.narrowing.importance import Worth
+from nas.training.narrowing.prices import COUNTED
 from nas.training.store import Store
 from nas.training.trainer import _weights
 from search_spaces import Space, Task, cost
+from search_spaces.channels import Channels
 from search_spaces.families import FAMILIES as FAMILIES
 
 PROJECT = Path(__file__).parents[1]
@@ -98,6 +102,16 @@ def results_of(run):
     return json.loads((run / "results.json").read_bytes())
 
 
+def narrowed_at_random(job):
+    """A tree within the job's limits, and the origins of its layers."""
+    channels, limits = Channels(job.architecture), job.narrowing.limits
+    worth = np.random.default_rng(int(job.key, 16)).random(channels.count)
+    blocks = {limb.path: 1e9 for limb in channels.limbs}
+    chooser = Chooser(channels, Worth(worth, blocks, {}), COUNTED)
+    tree, origins = channels.without(chooser.within(limits, fill=True))
+    return tree, [origin.path for origin in origins]
+
+
 class Pretend:
     """Workers that make scores up instead of training."""
 
@@ -119,16 +133,23 @@ class Pretend:
             raise KeyboardInterrupt
         self.jobs.append(job)
         luck = random.Random(job.key)
-        score = 0.03 * math.log(cost(job.architecture).flops * job.images) + luck.gauss(0, 0.01)
+        architecture, narrowed = job.architecture, None
+        if job.narrowing:
+            architecture, origins = narrowed_at_random(job)
+            narrowed = Narrowed(architecture.fingerprint, origins, job.images)
+            self.store.put_architecture(architecture)
+        score = 0.03 * math.log(cost(architecture).flops * job.images) + luck.gauss(0, 0.01)
         hits = "".join(str(int(luck.random() < score)) for _ in range(self.tests * job.test))
-        outcome = Outcome(0.01, None, score, 1 - score, hits, curve=[2.0, 1 - score])
+        outcome = Outcome(
+            0.01, None, score, 1 - score, hits, curve=[2.0, 1 - score], narrowed=narrowed
+        )
         if self.fails(job):
             outcome = Outcome(0.01, self.failure)
         if outcome.failure in (None, DIVERGED):
             torch.manual_seed(job.seed)
             keep = job.keep_weights and not outcome.failure
             self.store.put(
-                job, outcome, _weights(initialized(job.architecture, "random")) if keep else None
+                job, outcome, _weights(initialized(architecture, "random")) if keep else None
             )
         self._ended.append((job, outcome))
 

@@ -109,7 +109,9 @@ def test_no_budget_is_exceeded_and_the_one_that_binds_is_used_up(seed, flops, pa
 def test_even_narrowing_keeps_one_share_of_every_layer_and_its_best_channels():
     tree = reference("inception_v3", size=75, classes=3)
     channels = Channels(tree)
-    worth = random_worth(channels, 0)._replace(channels=np.random.default_rng(0).random(channels.count))
+    worth = random_worth(channels, 0)._replace(
+        channels=np.random.default_rng(0).random(channels.count)
+    )
     chooser = Chooser(channels, worth, COUNTED, evenly_from=channels)
     removal = chooser.within({"flops": cost(tree).flops / 4}, fill=True)
     assert not removal.limbs and not removal.kernels

@@ -13,10 +13,10 @@ from nas.config.settings import RepeatSettings
 from nas.errors import UserError
 from nas.results.answer import answer
 from nas.results.reading import read_results
-from nas.results.verdicts import Entrant, judge
+from nas.results.verdicts import Entrant, Training, judge
 from nas.study import repeat
 from nas.study.plan import Plan
-from nas.training.job import Outcome
+from nas.training.job import Design, Outcome
 from search_spaces import cost, reference
 from search_spaces.fronts import FOUND
 
@@ -94,7 +94,7 @@ def test_baselines_enter_at_a_cost_of_their_own(search, compare, tmp_path):
     [
         ("inception_v5", "the families are"),
         ("inception_v3@many", "such as 20M"),
-        ("inception_v3@1k", "at its narrowest, inception_v3 has more than 1k"),
+        ("inception_v3@1k", "inception_v3@1k is out of reach: at its narrowest it has"),
         ("missing.json", "missing.json"),
     ],
 )
@@ -136,9 +136,8 @@ def test_the_cheapest_match_is_the_cheapest_whose_interval_rules_out_a_loss():
             "Job", (), {"seed": 0, "balanced": False, "recipe": type("R", (), {"learning_rate": 1})}
         )
         outcome = Outcome(0, test_hits="0" * wrong + "1" * (20_000 - wrong))
-        return Entrant(
-            int(width * 100), name, reference("inception_v1", width=width), "", [(job, outcome)] * 3
-        )
+        tree = reference("inception_v1", width=width)
+        return Entrant(int(width * 100), name, Design(tree), "", [Training(job, outcome, tree)] * 3)
 
     entrants = [
         entrant("searched", w, wrong) for w, wrong in ((1, 1000), (0.5, 2100), (0.25, 2300))
@@ -146,7 +145,7 @@ def test_the_cheapest_match_is_the_cheapest_whose_interval_rules_out_a_loss():
     entrants += [entrant("inception_v1", 1, 2000), entrant("rescaled", 1, 0)]
     found = judge(entrants, Data(), {})["cheapest"]
     assert [(row["against"], row["flops"]) for row in found] == [
-        ("inception_v1", cost(entrants[1].architecture).flops)
+        ("inception_v1", cost(entrants[1].design.architecture).flops)
     ]
 
 

@@ -6,6 +6,7 @@ from helpers import DENSE, FAMILIES, SPACES, space_for
 from hypothesis import given, settings, strategies
 
 from nas.errors import UserError
+from nas.starts import Limits, Scratch
 from nas.study.candidates import Candidates
 from search_spaces import Budget, Concat, Conv, Pool, Task, cost, reference
 from search_spaces.assembly import knobs_of
@@ -195,11 +196,13 @@ def test_amounts_print_briefly():
 )
 def test_unreachable_budgets_are_refused_with_the_range(budget, message):
     with pytest.raises(UserError, match=message):
-        Candidates(space_for(), CIFAR, budget).check_reachable()
+        Candidates(
+            space_for(), Scratch(CIFAR), Limits(budget.flops, budget.params)
+        ).check_reachable()
 
 
 @pytest.mark.parametrize("budget", [Budget(500_000), Budget(10**7, 25_000)])
 def test_budgets_near_the_edge_still_find_networks(budget):
-    candidates = Candidates(space_for(), CIFAR, budget)
+    candidates = Candidates(space_for(), Scratch(CIFAR), Limits(budget.flops, budget.params))
     candidates.check_reachable()
-    assert budget.allows(cost(candidates.realize(candidates.draw(random.Random(0)))))
+    assert budget.allows(cost(candidates.realize(candidates.draw(random.Random(0))).architecture))

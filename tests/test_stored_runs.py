@@ -7,7 +7,6 @@ import tarfile
 from contextlib import nullcontext
 
 import pytest
-import timm
 import torch
 import yaml
 from helpers import PROJECT, Pretend, command, results_of, settings_for
@@ -102,11 +101,6 @@ def test_a_stored_search_is_reported_and_exported(stored, name, shown):
 
 @pytest.mark.parametrize("name", ["v3", "union", "pretrained", "train"])
 def test_a_finished_runs_command_changes_nothing(stored, name):
-    if name == "pretrained":
-        try:
-            timm.create_model("inception_v3.tv_in1k", pretrained=True)
-        except Exception as error:
-            pytest.skip(f"timm's weights cannot be downloaded: {error}")
     run = stored / name
     kept = [run / "splits.csv", run / "export/best/model.safetensors"]
     before, trained, files = results_of(run), trainings(run), [path.read_bytes() for path in kept]

@@ -3,6 +3,9 @@ size: auto
 split_seed: 0
 cache: ${oc.env:XDG_CACHE_HOME,'~/.cache'}/inception-nas
 crop: 1
+vflip: false
+rotate: 0
+jitter: 0
 hub: null
 classes: null
 group: null

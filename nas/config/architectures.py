@@ -1,5 +1,6 @@
 """What `arch=` names: a family with its `knobs.*`, a timm model, a shipped network, or a file."""
 
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -17,14 +18,15 @@ from search_spaces import (
     reference,
 )
 from search_spaces.architecture import TIMM
-from search_spaces.assembly import assemble, fit_knobs, within_parent
+from search_spaces.assembly import RESOLUTION, assemble, fit_knobs
 from search_spaces.baselines import single_network
 from search_spaces.budget import NARROWEST, fit_width, format_amount
 from search_spaces.families import FAMILIES
 from search_spaces.families.own import is_own, short_name
 from search_spaces.fronts import FOUND
-from search_spaces.knobs import PRETRAINED
 from search_spaces.rewriting import at_width, trim, without_norm
+
+NO_BUDGET = BudgetSettings("auto", None)
 
 
 class Source:
@@ -57,39 +59,59 @@ class Source:
         self.name = path.absolute().parent.name if path.stem == "architecture" else path.stem
         self.task = Task(self.stored.size, self.stored.channels, self.stored.head.classes)
 
-    def realize(self, task: Task, budget: BudgetSettings) -> AnyArchitecture:
-        """As it is, or at the largest width within the budget if there is one."""
+    @property
+    def family(self) -> str:
+        """Whose ImageNet weights it would start from: a family's name, or `timm:NAME`."""
+        if self._timm_name:
+            return TIMM + self._timm_name
+        return (self.stored and self.stored.parent) or self._arch
+
+    def published(self, task: Task) -> Architecture:
+        """The network that its family's ImageNet weights belong to, at its own resolution."""
+        with users_fault(f"arch={self._arch} with init=pretrained: "):
+            if self.stored is None:
+                return self._at(task, 1)
+            part, _, knob = RESOLUTION.partition(".")
+            knobs = {part: {knob: (self._resize(task) or task.size) / task.size}}
+            return reference(self.family, **asdict(task), knobs=knobs)
+
+    def realize(
+        self,
+        task: Task,
+        budget: BudgetSettings = NO_BUDGET,
+        also: Callable[[Architecture], bool] | None = None,
+    ) -> AnyArchitecture:
+        """As it is, or at the largest width within the budget and `also`, if there is either."""
         if self._timm_name:
             return self._timm_model(task, budget)
-        if task.pretrained and (self.stored.parent if self.stored else self.name) not in PRETRAINED:
-            raise UserError(
-                f"{self._arch} has no pretrained weights; init=pretrained takes "
-                f"{', '.join(PRETRAINED)}, and networks that were cut from those"
-            )
         with users_fault(f"arch={self._arch} does not work at {task.size} px: "):
             whole = self._at(task, 1)
             price = cost(whole)
         if self.stored is None:
             self._refuse_idle_knobs(task, whole)
-        if budget.flops == "auto" and budget.params is None:
+        if budget.flops == "auto" and budget.params is None and also is None:
             return whole
-        limit = _limit(budget, task)
-        if limit.flops == price.flops and limit.allows(price):
+        limit, also = _limit(budget, task), also or (lambda _: True)
+        if limit.flops == price.flops and limit.allows(price) and also(whole):
             return whole
         with users_fault():
-            fitted = self._fitted(task, limit)
+            fitted = self._fitted(task, limit, also)
         if fitted is None:
-            flops, params = map(format_amount, cost(trim(self._at(task, NARROWEST))))
+            narrowest = cost(trim(self._at(task, NARROWEST)))
+            flops, params = map(format_amount, narrowest)
+            slow = ", and is over budget.latency_ms" if limit.allows(narrowest) else ""
             raise UserError(
                 f"the budget is out of reach: at its narrowest, {self.name} has {flops} FLOPs "
-                f"and {params} parameters at {task.size} px"
+                f"and {params} parameters at {task.size} px{slow}"
             )
         return fitted
 
-    def _fitted(self, task: Task, limit: Budget) -> Architecture | None:
+    def _fitted(
+        self, task: Task, limit: Budget, also: Callable[[Architecture], bool]
+    ) -> Architecture | None:
         if self.stored is None:
-            return fit_knobs(self._space.knobs({}, task), task, limit)
-        return fit_width(lambda width: trim(self._at(task, width)), limit)
+            return fit_knobs(self._space.knobs({}, task), task, limit, also)
+        return fit_width(lambda width: trim(self._at(task, width)), limit, also)
 
     def _timm_model(self, task: Task, budget: BudgetSettings) -> TimmModel:
         from nas.network.timm_models import timm_model
@@ -118,8 +140,7 @@ class Source:
         tree = replace(self.stored, size=task.size, channels=task.channels, head=Head(task.classes))
         tree = tree if task.batch_norm else without_norm(tree)
         tree = tree if width == 1 else at_width(tree, width)
-        tree = replace(tree, resize=self._resize(task))
-        return within_parent(tree) if task.pretrained else replace(tree, parent="")
+        return replace(tree, resize=self._resize(task), parent="")
 
     def _refuse_idle_knobs(self, task: Task, whole: Architecture) -> None:
         """Changing only `n` where no filter is asymmetric would silently give the same network."""
@@ -135,7 +156,7 @@ def named_budget(budget: BudgetSettings, task: Task) -> Budget:
     """The budget, with a network's name replaced by its cost on this task."""
     if isinstance(flops := budget.flops, str):
         tree = reference(flops, **asdict(task))
-        flops = cost(trim(tree) if task.pretrained else tree).flops  # no cut can cost more
+        flops = cost(trim(tree) if task.pretrained else tree).flops  # no narrowing costs more
     return Budget(flops, budget.params)
 
 

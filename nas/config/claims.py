@@ -88,7 +88,7 @@ def _claim(name: str, written: Any, space: Space, recipe: RecipeSettings) -> Cla
         if unknown := options.keys() - (asdict(recipe).keys() - {"images", "epochs"}):
             raise ValueError(f"a variant cannot set recipe.{min(unknown)}")
         checked = validate(RecipeSettings, asdict(recipe) | options)
-        if checked.needs_parent:
+        if checked.freeze_norm:
             raise ValueError(f"{label!r} sets an option of init=pretrained")
         network = single_network(space.family.name, knobs, prefix="")
         base = {knob: values for knob, values in space.ranges.items() if knob in space.fixed}

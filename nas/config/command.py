@@ -13,6 +13,7 @@ Images
   data.path=PATH                class folders, a zip or tar of them, a CSV, an .npz or Parquet
   data.size=64                  the side of the training images, in pixels
   augment=none|light|strong     mirroring with shifts, or with random-resized crops
+  data.vflip=true data.rotate=15 data.jitter=0.2        upside down, degrees, colours
   metric=accuracy|balanced_accuracy                     (default: balanced if the classes are not)
 
 Training

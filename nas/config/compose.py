@@ -16,9 +16,6 @@ from omegaconf.errors import OmegaConfBaseException
 from nas.config.settings import INHERITED
 from nas.config.validation import validate
 from nas.errors import UserError
-from search_spaces.assembly import knobs_of
-from search_spaces.cuts import CUTTABLE
-from search_spaces.families import FAMILIES
 from search_spaces.families.own import anchored, is_own
 from search_spaces.knobs import GROUPS as PART_GROUPS
 from search_spaces.space import parts_named, ungrouped
@@ -35,8 +32,14 @@ GROUPS = {
     "recipe": "recipe.optimizer",
     "profile": "recipe.optimizer",
     "launcher": "launcher",
+    "init": "init",
 }
 """Each config group, and the option that a command must have to take it."""
+REMOVED = {
+    "recipe.distill": "no parent is fine-tuned to imitate; leave it out",
+    "recipe.parent_images": "no parent is fine-tuned; add its length to recipe.images",
+}
+"""The options that a release had, each with its upgrade step."""
 # Sections that take any name. Whoever reads them has better words for what is wrong with one.
 _OPEN = ("space.", "knobs.", "launcher.sbatch.")
 
@@ -54,9 +57,9 @@ def read_settings(kind: type[T], arguments: Sequence[str]) -> T:
         groups.setdefault("data", "folder")
     own_space = _own_space(groups, options) if "space" in offered else {}
 
-    is_pretrained = options.get("init") == "pretrained"
-    if is_pretrained and "recipe" in offered:
-        groups.setdefault("recipe", "finetune")
+    is_pretrained = groups.get("init") == "pretrained"
+    for name in REMOVED.keys() & options.keys():
+        raise UserError(f"{name} is gone, because {REMOVED[name]}")
 
     config = _picked(kind, _compose(groups))
     if "space" in offered:
@@ -141,12 +144,7 @@ def _own_space(groups: dict[str, str], options: dict[str, str]) -> dict[str, Any
 
 
 def _inheriting_space(family: str) -> dict[str, Any]:
-    if family not in CUTTABLE:
-        raise UserError(f"init=pretrained needs +space={'|'.join(CUTTABLE)}")
-    space = {"family": family} | read_yaml(CONF / "space" / "_pretrained.yaml", "space")
-    published: dict[str, Any] = knobs_of(FAMILIES[family], FAMILIES[family].size)
-    stages = parts_named(space, "stages")
-    return space | {name: {"depth": {"low": 1, "high": published[name].depth}} for name in stages}
+    return {"family": family} | read_yaml(CONF / "space" / "_pretrained.yaml", "space")
 
 
 def _changed(space: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

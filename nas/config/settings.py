@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Strict
 
 from nas.data.settings import DataSettings
 from nas.tracking.settings import WandbSettings
+from nas.training.narrowing.schedule import Widths
 from nas.training.recipe import Recipe
 from nas.workers.launcher import LauncherSettings
 from search_spaces.architecture import TIMM
@@ -28,6 +29,10 @@ Seeds = Annotated[int, Ge(3), Lt(1000)]
 Rates = Annotated[list[Positive], MinLen(1)]
 Thresholds = dict[str, Positive]
 SamplerName = Literal["default", "random", "tpe", "nsga2", "gp"]
+
+
+def _listed(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]
 
 
 def _flops(value: object) -> object:
@@ -58,7 +63,7 @@ Baseline = Annotated[str, BeforeValidator(_baseline)]
 
 
 def _principles(value: object) -> object:
-    names = list(PRINCIPLES) if value == "all" else value if isinstance(value, list) else [value]
+    names = list(PRINCIPLES) if value == "all" else _listed(value)
     if any(not isinstance(name, str) or name not in PRINCIPLES for name in names):
         raise ValueError(f"write all, or a list of {', '.join(PRINCIPLES)}")
     return [name for name in PRINCIPLES if name in names]
@@ -73,6 +78,11 @@ class BudgetSettings:
 @dataclass(frozen=True)
 class TimedBudgetSettings(BudgetSettings):
     latency_ms: Positive | None = None
+
+
+@dataclass(frozen=True)
+class TrainBudgetSettings(TimedBudgetSettings):
+    also: Annotated[list[Amount], BeforeValidator(_listed)] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -123,11 +133,6 @@ class RecipeSettings(Recipe):
     images: Amount | Auto
     epochs: Positive | None
     batch_norm: bool = True
-    parent_images: Amount | Auto = "auto"
-
-    @property
-    def needs_parent(self) -> bool:
-        return self.freeze_norm or self.distill > 0 or self.parent_images != "auto"
 
     def without_length(self) -> Recipe:
         return Recipe(**{field.name: getattr(self, field.name) for field in fields(Recipe)})
@@ -145,18 +150,14 @@ class Settings:
     budget: BudgetSettings
     data: DataSettings
     recipe: RecipeSettings
-
-
-@dataclass(frozen=True, kw_only=True)
-class StartSettings(Settings):
-    """What the commands that can start from ImageNet weights have."""
-
     init: Literal["scratch", "pretrained"] = "scratch"
     weights: str | None = None
+    widths: Widths | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainSettings(StartSettings):
+class TrainSettings(Settings):
+    budget: TrainBudgetSettings
     arch: str
     knobs: dict[str, Any]
     wandb: WandbSettings
@@ -180,11 +181,16 @@ class StudySettings(Settings):
 @dataclass(frozen=True, kw_only=True)
 class AblateSettings(StudySettings):
     claims: str | None
-    only: Annotated[list[str], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
+    only: Annotated[list[str], BeforeValidator(_listed)]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.init != "scratch" or self.widths:
+            raise ValueError("nas.ablate trains every variant from scratch, at a fixed width")
 
 
 @dataclass(frozen=True, kw_only=True)
-class SearchSettings(StudySettings, StartSettings):
+class SearchSettings(StudySettings):
     budget: TimedBudgetSettings
     search: EffortSettings
     compare: CompareSettings

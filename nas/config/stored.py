@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import yaml
 
+from nas.config.migration import WAS_CUT, upgraded
 from nas.config.settings import Settings
 from nas.config.validation import validate
 from nas.errors import UserError, without_passwords
@@ -26,9 +27,10 @@ _FILE = "config.yaml"
 _INCIDENTAL = (
     *("run", "id", "command_line", "device", "workers", "launcher", "wandb", "recipe.epochs"),
     *("checkpoint_minutes", "hang_minutes", "claims", "only", "arch", "knobs", "weights"),
+    WAS_CUT,
 )
 # The fingerprint stands for the other data options, so the same images may come from elsewhere.
-_DATA = ("fingerprint", "size", "split_seed", "flip", "shift", "crop")
+_DATA = ("fingerprint", "size", "split_seed", "flip", "shift", "crop", "vflip", "rotate", "jitter")
 _MAY_RISE = ("search.trials", "search.minutes")
 
 
@@ -65,6 +67,7 @@ def read_config(run: Path, like: Settings) -> Config | None:
         raise UserError(f"run={run} has format {config['format']}; this release reads {FORMAT}")
     if (command := config.get("command", "search")) != command_of(like):
         raise UserError(f"run={run} belongs to nas.{command}; name a new folder")
+    config = upgraded(config, type(like))
     fingerprint = config["data"]["fingerprint"]
     return config | to_config(validate(type(like), config), fingerprint=fingerprint)
 
@@ -120,7 +123,7 @@ def _essence(config: Config) -> Config:
 
 
 def _differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
-    if name in _INCIDENTAL or old == new:
+    if name in _INCIDENTAL or old in (new, "auto"):
         return
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:

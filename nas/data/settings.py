@@ -19,6 +19,9 @@ class DataSettings:
     split_seed: Annotated[int, Ge(0)]
     cache: str
     crop: Annotated[float, Gt(0), Le(1)] = 1.0
+    vflip: bool = False
+    rotate: Annotated[float, Ge(0), Le(180)] = 0.0
+    jitter: Annotated[float, Ge(0), Le(1)] = 0.0
     hub: str | None = None
     classes: str | None = None
     group: str | None = None

@@ -151,7 +151,7 @@ def _facts(architecture: AnyArchitecture, about: Mapping[str, Any]) -> dict[str,
             facts["training"] += ", starting from timm's ImageNet weights, whose terms apply"
     elif parent := architecture.parent:
         facts["training"] += (
-            f", after being cut from timm's `{PRETRAINED[parent]}`, fine-tuned on the same images. "
+            f", starting from timm's `{PRETRAINED[parent]}`. "
             "The terms of those ImageNet weights apply"
         )
     return facts

@@ -20,6 +20,7 @@ from nas.data.preprocessing import Preprocessing, to_pixels
 from nas.errors import UserError
 from nas.exports import timm_alone
 from nas.exports.card import model_card
+from nas.exports.origins import ORIGINS, START
 from nas.exports.program import from_program, to_program
 from nas.exports.verification import Reference
 from nas.files import write_json, write_whole
@@ -78,16 +79,23 @@ def load(folder: str | PathLike[str]) -> Classifier:
 
 
 def write_plain(
-    folder: Path, architecture: AnyArchitecture, weights: bytes, about: Mapping[str, Any]
+    folder: Path,
+    architecture: AnyArchitecture,
+    weights: bytes,
+    about: Mapping[str, Any],
+    origins: Mapping[str, bytes] = {},
 ) -> None:
-    """Write the three files that `load` reads. `about` is the metadata, less its format."""
+    """Write the three files that `load` reads, and a narrowed network's `origin_files`.
+
+    `about` is the metadata, less its format.
+    """
     if isinstance(architecture, TimmModel):
         weights = save(timm_alone.with_timms_names(architecture, parse_weights(weights)))
-    files = {ARCHITECTURE: architecture.to_json().encode(), WEIGHTS: weights}
+    files = {ARCHITECTURE: architecture.to_json().encode(), WEIGHTS: weights, **origins}
     metadata = {"format": FORMAT, **about}
     if not _holds(folder, files, metadata):
         # Metadata goes first and comes last, so a folder that loads is never a mix of two networks.
-        for name in (METADATA, TIMM_CONFIG, ONNX, PROGRAM, CARD):
+        for name in (METADATA, TIMM_CONFIG, ONNX, PROGRAM, CARD, ORIGINS, START):
             (folder / name).unlink(missing_ok=True)
         for name, content in files.items():
             write_whole(folder / name, content)

@@ -48,11 +48,11 @@ def pretrained(name: str, weights: str | PathLike[str] | None = None) -> Pretrai
 def adapted(
     tree: AnyArchitecture, mean: Sequence[float], std: Sequence[float], file: str | None
 ) -> bytes:
-    """An uncut network's ImageNet weights, for images normalized this way, with a blank head."""
+    """A published network's ImageNet weights, for images normalized this way, with a blank head."""
     from timm import create_model
 
-    network = Network(tree)
     if isinstance(tree, TimmModel):
+        network = Network(tree)
         side = tree.resize or tree.size
         if file:  # only with its head does timm refuse the file of another network
             with_head = partial(create_model, **timm_arguments(tree.model, side, 3))
@@ -64,6 +64,7 @@ def adapted(
         first = trunk.get_submodule(about["first_conv"])
         receiver = network.stages.get_submodule("timm")
     else:
+        network = Network(reference(tree.parent, channels=tree.channels, classes=tree.head.classes))
         published = Network(reference(tree.parent))
         about, trunk = _fill(published, tree.parent, file), published.stages
         first = next(module for module in trunk.modules() if isinstance(module, nn.Conv2d))

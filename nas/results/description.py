@@ -6,6 +6,7 @@ from nas.results.tables import aligned
 from search_spaces import AnyArchitecture, Architecture, TimmModel, cost
 from search_spaces.budget import format_amount
 from search_spaces.cost import Block, modules, parts
+from search_spaces.kept import KeptLayer
 from search_spaces.principles import PRINCIPLES, WHOLE, Thresholds, examine
 
 
@@ -34,7 +35,19 @@ def _origin(architecture: AnyArchitecture) -> list[str]:
     if isinstance(architecture, TimmModel):
         start = ", from ImageNet weights" if architecture.parent else ""
         return [f"It is timm's {architecture.model}{start}, with one linear classifier."]
-    return [f"It is cut from ImageNet's {architecture.parent}."] if architecture.parent else []
+    parent = architecture.parent
+    return [f"It started from the ImageNet weights of {parent}."] if parent else []
+
+
+def describe_kept(layers: Sequence[KeptLayer]) -> str:
+    """What a narrowed network has kept of each convolution of its start."""
+    rows = [
+        (layer.path, f"{layer.kind} {layer.kernel}", *map(layer.share_text, ("channels", "flops")))
+        for layer in layers
+    ]
+    left = sum(layer.after is not None for layer in layers)
+    heading = f"Kept of the network that it started as: {left} of {len(layers)} convolutions"
+    return "\n".join(["", heading, *aligned([("layer", "", "channels", "FLOPs"), *rows], (0, 1))])
 
 
 def part_rows(architecture: AnyArchitecture) -> Iterator[tuple[str, ...]]:

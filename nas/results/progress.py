@@ -3,12 +3,11 @@
 import math
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from nas.data.dataset import Dataset
 from nas.training.job import Job
-from search_spaces import cost
 
 _SCORING_COST = 0.3  # of an image, relative to training on it
 _FIXED_SHARE = 0.35  # of the time of a step, which a network of no FLOPs would still take
@@ -43,11 +42,6 @@ class Progress:
         handled = images + self._setup_images + _SCORING_COST * (self._val + self._test * test)
         return handled * (_FIXED_SHARE + (1 - _FIXED_SHARE) * flops / self._budget)
 
-    def alongside(self, jobs: Iterable[Job]) -> float:
-        """The work of a few trainings, counting that of the workers which wait for the longest."""
-        works = [self.work(job.images, cost(job.architecture).flops) for job in jobs]
-        return max(sum(works), self._workers * max(works, default=0))
-
     def seconds_for(self, work: float) -> float:
         return work * self._seconds / self._work_done
 
@@ -66,7 +60,7 @@ class Progress:
 
     def advance(self, job: Job, seconds: float | None) -> None:
         """Count a job as done. Without `seconds`, it came from the store."""
-        work = self.work(job.images, cost(job.architecture).flops, test=job.test)
+        work = self.work(job.images, job.design.mean_flops, test=job.test)
         if seconds is not None:
             self._work_done += work
             self._seconds += seconds / self._workers

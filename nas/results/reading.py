@@ -17,11 +17,6 @@ COMPARISONS = "comparisons"
 Results = dict[str, Any]
 
 
-def lengths(recipe: dict[str, Any]) -> dict[str, int]:
-    """The `training` entry of results, from a config's recipe."""
-    return {name: recipe[name] for name in ("images", "parent_images") if recipe[name] != "auto"}
-
-
 def run_path(option: str) -> Path:
     if option == "auto":
         raise UserError("name the search's folder: run=DIR")

@@ -1,8 +1,12 @@
 """A search's trials as plain records, and the front among them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
+
+from nas.training.job import Design
+from nas.training.narrowing.schedule import Narrowing
+from nas.training.store import Store
 
 if TYPE_CHECKING:
     from optuna import Study
@@ -28,6 +32,19 @@ class TrialRecord:
     """The seconds of searching that had passed when its latest training ended."""
     latency_ms: float | None = None
     too_slow: bool = False
+    start: str | None = None
+    """With `narrowing`, the fingerprint of the architecture that its trainings start as."""
+    narrowing: dict[str, Any] | None = None
+
+    def design(self, store: Store) -> Design:
+        return stored_design(store, vars(self))
+
+
+def stored_design(store: Store, about: Mapping[str, Any]) -> Design:
+    """From a trial's record, or from its `network` attribute in the study."""
+    if narrowing := about.get("narrowing"):
+        return Design(store.architecture(about["start"]), Narrowing(**narrowing))
+    return Design(store.architecture(about["fingerprint"]))
 
 
 def trial_records(study: "Study") -> list[TrialRecord]:

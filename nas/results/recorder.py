@@ -13,7 +13,7 @@ from optuna import Study
 
 from nas.data.dataset import Dataset
 from nas.files import write_json
-from nas.results.reading import FORMAT, Results, completed, lengths, read_results
+from nas.results.reading import FORMAT, Results, completed, read_results
 from nas.results.record import TrialRecord, pareto_front, trial_records
 from nas.results.run_folder import EARLIER, PROGRESS, RESULTS
 from nas.results.verdicts import Entrant, judge
@@ -72,7 +72,7 @@ class Recorder:
             "metric": config["metric"],
             "budget": config["budget"],
             "data": self._fixed["data"],
-            "training": lengths(config["recipe"]),
+            "training": {"images": config["recipe"]["images"]},
             "run": {
                 "id": config["id"],
                 "name": self._run.resolve().name,

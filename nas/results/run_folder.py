@@ -31,7 +31,7 @@ def keep_earlier_results(run: Path) -> None:
     """Copy a finished search's verdicts and exports aside, before more trials replace them."""
     if not (run / RESULTS).exists():
         return
-    trials = len(json.loads((run / RESULTS).read_bytes())["trials"])
+    trials = len(json.loads((run / RESULTS).read_bytes()).get("trials", ()))
     if not (kept := run / EARLIER / f"{trials}_trials").exists():
         with staged_folder(kept) as folder:
             for view in (run / name for name in _VIEWS):

@@ -10,6 +10,7 @@ from nas.results.tables import (
     aligned,
     at_full_budget,
     cheapest_match,
+    cost_text,
     majority_score,
     metric_name,
     milliseconds,
@@ -41,6 +42,25 @@ def summarize_comparison(results: Results, later: Results, run: Path) -> str:
         f"Report: {run / 'report.html'}",
     ]
     return _joined([*_comparisons(results | later), closing])
+
+
+def summarize_training(results: Results, run: Path) -> str:
+    """What `nas.train` has made."""
+    best, top5 = results["exports"]["best"], results["test_top5"]
+    lines = [
+        f"After {training_length(results)}, {metric_name(results)} is {best['val_accuracy']:.1%} "
+        f"on validation and {best['test_accuracy']:.1%}{f' (top-5 {top5:.1%})' if top5 else ''} "
+        "on the test split. One FLOP is one multiply-add."
+    ]
+    if results["metric"] == "balanced_accuracy":
+        lines += by_class(results, {"accuracy": results["per_class"]})
+    for name, facts in results["exports"].items():
+        scores = (
+            f"; {facts['val_accuracy']:.1%} on validation, {facts['test_accuracy']:.1%} on test"
+        )
+        details = cost_text(facts) + ("" if name == "best" else scores)
+        lines.append(f"Exported to {run / 'export' / name} ({details})")
+    return "\n".join(lines)
 
 
 def test_uses(results: Results) -> int:
@@ -123,8 +143,7 @@ def _comparison(results: Results, budget: int) -> Iterator[str]:
     for row in rows:
         if match := cheapest_match(results, row):
             yield f"  the cheapest match for {row['entrant']} is {match}"
-    # An unchanged pretrained network has its parent's rate, without any choice.
-    if len({row["learning_rate"] for row in rows if not row["entrant"].endswith("_unchanged")}) > 1:
+    if len({row["learning_rate"] for row in rows}) > 1:
         rates = (f"{row['entrant']} {row['learning_rate']:.3g}" for row in rows)
         yield f"  learning rates, chosen on validation data: {', '.join(rates)}"
     if chosen := [row for row in rows if row["entrant"] in ("searched", "rescaled")]:

@@ -2,63 +2,74 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nas.data.dataset import Dataset
 from nas.results.statistics import difference
-from nas.training.job import Job, Outcome
+from nas.training.job import Design, Job, Outcome
 from search_spaces import AnyArchitecture, cost
 
 Row = dict[str, Any]
 
 
+class Training(NamedTuple):
+    """A job that has ended, with the network that it has made."""
+
+    job: Job
+    outcome: Outcome
+    architecture: AnyArchitecture
+
+
 @dataclass
 class Entrant:
-    """A network in a comparison. Without an architecture, `note` says why there is none."""
+    """A network in a comparison. Without a design, `note` says why there is none."""
 
     budget: int
     name: str
-    architecture: AnyArchitecture | None
+    design: Design | None
     note: str
-    trainings: list[tuple[Job, Outcome]] = field(default_factory=list)
+    trainings: list[Training] = field(default_factory=list)
+    """One for each seed. With learned widths, each may end on another architecture."""
     export: str | None = None
     """Of one of timm's models, the folder in `export/` that has its best seed."""
 
     @property
-    def best_seed(self) -> Job | None:
+    def best_seed(self) -> Training | None:
         """The training with the best validation score."""
-        seeds = {job: o.val_accuracy for job, o in self.trainings if not o.failure}
-        return max(seeds, key=seeds.__getitem__, default=None)
+        trained = (training for training in self.trainings if not training.outcome.failure)
+        return max(trained, key=lambda training: training.outcome.val_accuracy, default=None)
 
     @property
     def problem(self) -> str | None:
         """Why no verdict can rest on this entrant."""
-        if self.architecture is None:
+        if self.design is None:
             return f"{self.name}: {self.note}"
-        for job, outcome in self.trainings:
+        for job, outcome, _ in self.trainings:
             if outcome.failure:
                 return f"{self.name}, seed {job.seed}: {outcome.failure}"
         return None
 
     @property
     def hits(self) -> list[list[bool]]:
-        return [outcome.hits for _, outcome in self.trainings]
+        return [training.outcome.hits for training in self.trainings]
 
 
 def scores(entrant: Entrant, dataset: Dataset) -> Row:
-    """The cost and the results of an entrant that has no problem."""
-    assert entrant.architecture is not None
-    outcomes = [outcome for _, outcome in entrant.trainings]
+    """The results of an entrant that has no problem, and the cost of its best seed."""
+    assert entrant.best_seed is not None
+    architecture = entrant.best_seed.architecture
+    outcomes = [training.outcome for training in entrant.trainings]
     labels, classes = dataset.split("test").labels, len(dataset.classes)
     counts = np.bincount(labels, minlength=classes)
     correct = np.bincount(labels, np.mean(entrant.hits, axis=0), classes)
     return {
-        "fingerprint": entrant.architecture.fingerprint,
-        **cost(entrant.architecture)._asdict(),
-        "seeds": [job.seed for job, _ in entrant.trainings],
-        "pretrained": bool(entrant.architecture.parent),
+        "fingerprint": architecture.fingerprint,
+        **cost(architecture)._asdict(),
+        "seeds": [training.job.seed for training in entrant.trainings],
+        "fingerprints": [training.architecture.fingerprint for training in entrant.trainings],
+        "pretrained": bool(architecture.parent),
         "export": entrant.export,
         "learning_rate": entrant.trainings[0][0].recipe.learning_rate,
         "val_accuracy": [outcome.val_accuracy for outcome in outcomes],
@@ -111,9 +122,9 @@ def judge(
 def _cheapest_match(searched: Iterable[Entrant], baseline: Entrant, dataset: Dataset) -> Row | None:
     """Of the networks retrained at any budget, the cheapest that is not a point behind."""
     matches: list[Row] = [
-        {"note": ours.note, "flops": cost(ours.architecture).flops} | gap
+        {"note": ours.note, "flops": cost(ours.best_seed.architecture).flops} | gap
         for ours in searched
-        if ours.architecture
+        if ours.best_seed
         and not ours.problem
         and (gap := verdict(ours, baseline, dataset))["matches"]
     ]

@@ -16,7 +16,7 @@ from nas.study.comparison import retrain
 from nas.study.session import open_run, open_workers, print_plan, show_data
 from nas.study.setup import Setup, set_up
 from nas.study.trainings import Trainings
-from nas.training.job import Job
+from nas.training.job import Design, Job
 from nas.training.store import Store
 from search_spaces.assembly import fit_knobs
 from search_spaces.families.own import short_name
@@ -24,7 +24,7 @@ from search_spaces.families.own import short_name
 
 def ablate(settings: AblateSettings, claims: Sequence[Claim]) -> None:
     family = short_name(settings.space["family"])
-    setup = set_up(settings, f"ablate-{family}")
+    setup = set_up(settings, f"ablate-{family}", family)
     with users_fault():
         options = [_jobs(setup, claim, variant) for claim in claims for variant in claim.variants]
     if not (fitting := [jobs for jobs in options if jobs]):
@@ -42,7 +42,7 @@ def ablate(settings: AblateSettings, claims: Sequence[Claim]) -> None:
             trainings = f"{tunings + retrainings} trainings in about {time}"
             print_plan(setup, f"budget {setup.budget}", workers.hardware, trainings)
             entrants = [
-                Entrant(flops, variant.name, jobs[0].architecture, "")
+                Entrant(flops, variant.name, jobs[0].design, "")
                 if jobs
                 else Entrant(flops, variant.name, None, f"it does not fit {setup.budget}")
                 for variant, jobs in zip(
@@ -85,5 +85,6 @@ def _jobs(setup: Setup[AblateSettings], claim: Claim, variant: Variant) -> list[
     """The variant at each of the claim's learning rates; none if it does not fit the budget."""
     recipe = replace(setup.settings.recipe, **variant.recipe)
     own = replace(setup, settings=replace(setup.settings, recipe=recipe))
-    architecture = fit_knobs(variant.network.knobs({}, own.task), own.task, own.budget, fill=True)
-    return [own.job(architecture).at_rate(rate) for rate in claim.rates] if architecture else []
+    task = replace(setup.task, batch_norm=recipe.batch_norm)
+    tree = fit_knobs(variant.network.knobs({}, task), task, own.budget, fill=True)
+    return [own.job(Design(tree)).at_rate(rate) for rate in claim.rates] if tree else []

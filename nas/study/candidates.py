@@ -2,13 +2,16 @@
 
 import random
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property, lru_cache
 
 from nas.errors import UserError, users_fault
-from nas.study.latency import seems_fast_enough
-from search_spaces import Architecture, Budget, Cost, Space, Task, cost
+from nas.starts.limits import Limits
+from nas.starts.start import Start
+from nas.training.job import Design
+from search_spaces import Architecture, Space
 from search_spaces.assembly import assemble, knobs_of
-from search_spaces.budget import NARROWEST, WIDEST, format_amount
+from search_spaces.budget import format_amount
 from search_spaces.knobs import is_stage
 from search_spaces.principles import WHOLE, Thresholds, examine
 from search_spaces.ranges import Interval, Range, Value
@@ -25,21 +28,16 @@ class Candidates:
     """Knows which points give a new network within the budget and the enforced principles."""
 
     def __init__(
-        self,
-        space: Space,
-        task: Task,
-        budget: Budget,
-        principles: Mapping[str, Thresholds] = {},
-        latency_ms: float | None = None,
+        self, space: Space, start: Start, limits: Limits, principles: Mapping[str, Thresholds] = {}
     ) -> None:
-        self._space, self._task, self._budget = space, task, budget
-        self._principles, self._latency_ms = principles, latency_ms
+        self._space, self._start, self._task = space, start, start.task
+        self._limits, self._budget, self._principles = limits, limits.budget, principles
+        self._latency_ms, budget, task = limits.latency_ms, limits.budget, start.task
         self.cost_range = (budget.flops / 2**OCTAVES, float(budget.flops))
         self.ranges: dict[str, Range] = space.free | {TARGET: Interval(*self.cost_range, log=True)}
         self.tried: set[str] = set()
-        """The fingerprints that are no longer new."""
+        """The keys of the designs that are no longer new."""
         self._fit = lru_cache(maxsize=8)(self._fit_uncached)
-        self._timed: dict[str, bool] = {}  # a second timing could disagree with the first
         # No knob mends v4's asymmetric stem or GoogLeNet's bare pools, so they are let pass.
         published = assemble(knobs_of(space.family, task.size), task)
         self._excused = {
@@ -48,16 +46,12 @@ class Candidates:
             if not is_stage(part) and part != WHOLE
         }
 
-    def realize(self, point: Point) -> Architecture | None:
+    def realize(self, point: Point) -> Design | None:
         """The point's network; None if it misses its target, breaks a limit, or is a repeat."""
-        architecture = self._fit(tuple(sorted(point.items())))
-        if architecture is None or architecture.fingerprint in self.tried:
+        design = self._design(point, timed=False)
+        if design is None or design.key in self.tried or self._faults(design):
             return None
-        if self._departures(architecture) - self._excused:
-            return None
-        if self._latency_ms and (key := architecture.fingerprint) not in self._timed:
-            self._timed[key] = seems_fast_enough(architecture, self._latency_ms)
-        return architecture if not self._latency_ms or self._timed[key] else None
+        return self._design(point, timed=True) if self._latency_ms else design
 
     def in_effect(self, point: Point) -> dict[str, Value]:
         with users_fault():
@@ -90,10 +84,7 @@ class Candidates:
 
     def check_reachable(self) -> Point:
         """Refuse a budget that no candidate fits; otherwise return one that does."""
-        lightest, smallest, heaviest = self._extremes
-        low = self._cost(lightest, NARROWEST).flops
-        high = self._cost(heaviest, WIDEST).flops
-        fewest = self._cost(smallest, NARROWEST).params
+        low, high, fewest = self._start.reach(self._space)
         space = f"at {self._task.size} px this space reaches"
         reach = f"{space} {format_amount(low)} to {format_amount(high)} FLOPs"
         if not low <= self._budget.flops <= high:
@@ -119,9 +110,9 @@ class Candidates:
 
     def _reached(self, point: Point) -> float:
         """The target, lowered to what the limit on parameters lets this shape cost."""
-        budget = Budget(round(float(point[TARGET])), self._budget.params)
-        architecture = self._space.fit(point, self._task, budget)
-        return max(cost(architecture).flops if architecture else 0.0, self.cost_range[0])
+        limits = replace(self._limits, flops=round(float(point[TARGET])), latency_ms=None)
+        design = self._start.candidate(self._space, point, limits)
+        return max(design.flops if design else 0.0, self.cost_range[0])
 
     def _mended(
         self, point: dict[str, Value], generator: random.Random, given: Point
@@ -129,8 +120,8 @@ class Candidates:
         """Redraw the parts that break a principle; whole new points would seldom pass them all."""
 
         def faults(point: Point) -> set[tuple[str, str]] | None:
-            architecture = self._fit(tuple(sorted(point.items())))
-            return None if architecture is None else self._departures(architecture) - self._excused
+            design = self._design(point, timed=False)
+            return None if design is None else self._faults(design)
 
         found = faults(point) if self._principles else None
         for _ in range(_MENDS):
@@ -148,6 +139,10 @@ class Candidates:
                 point, found = point | changes, left
         return point
 
+    def _faults(self, design: Design) -> set[tuple[str, str]]:
+        assert isinstance(design.architecture, Architecture)
+        return self._departures(design.architecture) - self._excused
+
     def _departures(self, architecture: Architecture) -> set[tuple[str, str]]:
         """Each enforced principle that the network breaks, with the part that does."""
         findings = examine(architecture, self._principles) if self._principles else {}
@@ -155,17 +150,16 @@ class Candidates:
 
     @cached_property
     def _extremes(self) -> tuple[Point, Point, Point]:
-        space, task = self._space, self._task
-        return space.cheapest(task), space.cheapest(task, "params"), space.dearest(task)
+        return self._space.extremes(self._task)
 
-    def _cost(self, point: Mapping[str, Value], width: float) -> Cost:
-        return cost(self._space.architecture(point, self._task, width))
+    def _design(self, point: Point, *, timed: bool) -> Design | None:
+        """Timing is slow, so it is left until the point has passed all else."""
+        return self._fit(tuple(sorted(point.items())), timed)
 
-    def _fit_uncached(self, items: tuple[tuple[str, Value], ...]) -> Architecture | None:
+    def _fit_uncached(self, items: tuple[tuple[str, Value], ...], timed: bool) -> Design | None:
         point = dict(items)
         target = min(round(float(point[TARGET])), self._budget.flops)
+        limits = replace(self._limits, flops=target, latency_ms=self._latency_ms if timed else None)
         with users_fault():  # a user's own family may fail at any point
-            architecture = self._space.fit(point, self._task, Budget(target, self._budget.params))
-        if architecture is None or cost(architecture).flops < CLOSE_ENOUGH * target:
-            return None
-        return architecture
+            design = self._start.candidate(self._space, point, limits)
+        return design if design and design.flops >= CLOSE_ENOUGH * target else None

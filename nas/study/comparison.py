@@ -1,32 +1,29 @@
 """Choosing the entrants on validation data, then retraining and testing them."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 from nas.errors import UserError
 from nas.results.progress import Progress
 from nas.results.record import TrialRecord, best_within
-from nas.results.verdicts import Entrant
+from nas.results.verdicts import Entrant, Training
 from nas.study.exporting import export_timm_baseline
 from nas.study.latency import Latencies
-from nas.study.parents import fine_tune, parents_work
 from nas.study.plan import Plan
 from nas.study.trainings import Trainings
-from nas.training.job import Job
+from nas.training.job import Design, Job
 from nas.training.store import Store
-from search_spaces import Architecture, Budget, TimmModel, cost, reference
-from search_spaces.assembly import fit_knobs, knobs_of
-from search_spaces.baselines import Rescaling, other_families, rescalings, resized
-from search_spaces.budget import NARROWEST, format_amount
+from search_spaces import Budget, TimmModel
+from search_spaces.baselines import other_families
 from search_spaces.families import FAMILIES
-from search_spaces.knobs import Knobs
 
 
 class Comparison:
     def __init__(self, plan: Plan, latencies: Latencies, images: int) -> None:
         """Entrants are chosen at the search's full length, and retrained on `images`."""
         self._images = images
-        self._plan, self._task, self._latencies = plan, plan.task, latencies
+        self._plan, self._latencies = plan, latencies
+        self._fill = bool(plan.settings.compare.fill)
         self._hand_designed = [
             entrant
             for budget in plan.compared
@@ -35,68 +32,66 @@ class Comparison:
             for entrant in self._entrants_of(name, budget)
         ]
         self._hand_designed += [
-            Entrant(plan.budget.flops, name, architecture, "at its own cost")
-            for name, architecture in plan.baselines_at_own_cost.items()
+            Entrant(plan.budget.flops, name, design, "at its own cost")
+            for name, design in plan.baselines_at_own_cost.items()
         ]
-        networks = [e.architecture for e in self._hand_designed if e.architecture]
-        self.parents = [plan.parent_job(network) for network in networks if network.parent]
-        self.parents += [plan.parent] if plan.parent else []
-        own = list(rescalings(plan.space, self._task))
-        self._rescalings = {budget: self._fitted(own, budget) for budget in plan.compared}
+        self._rescalings = {budget: self._options(budget) for budget in plan.compared}
 
     @property
     def rescaling_jobs(self) -> list[Job]:
         jobs = (job for options in self._rescalings.values() for job in options)
         return list({job.key: job for job in jobs}.values())
 
-    def work(self, progress: Progress, store: Store) -> tuple[float, float, float]:
-        """That of the baselines' parents, of choosing the rescaled baselines, and of retraining."""
+    def work(self, progress: Progress, store: Store) -> tuple[float, float]:
+        """That of choosing the rescaled baselines, and of retraining."""
         plan, compare = self._plan, self._plan.settings.compare
         untrained = [job for job in self.rescaling_jobs if store.get(job) is None]
         rescalings = len(untrained) + len(other_families(plan.space)) * len(plan.compared) * bool(
             untrained
         )
-        costs = [cost(e.architecture).flops for e in self._hand_designed if e.architecture]
+        costs = [e.design.mean_flops for e in self._hand_designed if e.design]
         costs += [budget.flops for budget in plan.compared] * 2
         trainings = compare.seeds + len(compare.rates) * (len(compare.rates) > 1)
         return (
-            parents_work(progress, store, (job for job in self.parents if job != plan.parent)),
             rescalings * progress.work(plan.images, plan.budget.flops),
             trainings * sum(progress.work(self._images, flops, test=True) for flops in costs),
         )
 
     def run(self, trials: Sequence[TrialRecord], trainings: Trainings) -> list[Entrant]:
         progress = trainings.progress
-        _, rescaling, retraining = self.work(progress, trainings.store)
-        problems = fine_tune(self._plan, self.parents, trainings, rescaling + retraining)
-        if (own := self._plan.parent) and own.architecture.parent in problems:
-            raise UserError(problems[own.architecture.parent])
+        rescaling, retraining = self.work(progress, trainings.store)
         with progress.phase("Choosing the rescaled baseline", rescaling, retraining):
-            entrants = self._choose(trials, trainings)
-        entrants = [
-            replace(entrant, architecture=None, note=problems[entrant.architecture.parent])
-            if entrant.architecture and entrant.architecture.parent in problems
-            else entrant
-            for entrant in entrants
-        ]
+            entrants = list(map(self._with_weights, self._choose(trials, trainings)))
         with progress.phase("Retraining the entrants", retraining, 0):
             options = [self._jobs(entrant) for entrant in entrants]
             entrants = retrain(entrants, options, self._plan.comparison_seeds, trainings)
-            self._latencies.measure(e.architecture for e in entrants if e.architecture)
+            self._latencies.measure(e.best_seed.architecture for e in entrants if e.best_seed)
             return [
                 export_timm_baseline(self._plan, entrant, trainings, self._latencies)
                 for entrant in entrants
             ]
+
+    def _with_weights(self, entrant: Entrant) -> Entrant:
+        """Fetch the weights that it starts from. If they cannot be had, it gets no verdict."""
+        try:
+            if entrant.design:
+                self._plan.fetch(self._plan.job(entrant.design))
+        except UserError as error:
+            reason = str(error).partition("; weights=")[0]  # that option is not for baselines
+            return replace(entrant, design=None, note=reason)
+        return entrant
 
     def _choose(self, trials: Sequence[TrialRecord], trainings: Trainings) -> list[Entrant]:
         """Every entrant at every budget. Nothing here has seen the test split."""
         entrants = []
         for budget, rescaled in zip(self._plan.compared, self._rescaled(trainings), strict=True):
             if best := best_within(trials, budget.flops):
-                architecture = trainings.store.architecture(best.fingerprint)
-                entrants.append(
-                    Entrant(budget.flops, "searched", architecture, f"trial {best.number}")
-                )
+                design = best.design(trainings.store)
+                if design.narrowing and design.flops > budget.flops:  # another seed must fit too
+                    design = replace(
+                        design, narrowing=replace(design.narrowing, flops=budget.flops)
+                    )
+                entrants.append(Entrant(budget.flops, "searched", design, f"trial {best.number}"))
             else:
                 entrants.append(_absent(budget, "searched", "no trial finished within the budget"))
             entrants += [e for e in self._hand_designed if e.budget == budget.flops]
@@ -104,73 +99,45 @@ class Comparison:
         return entrants
 
     def _rescaled(self, trainings: Trainings) -> list[Entrant]:
-        """The best rescaling. In the union, every other family then tries its depth and stride."""
-        options = {budget: dict(own) for budget, own in self._rescalings.items()}
+        """The best rescaling, after two rounds."""
+        options = dict(self._rescalings)
         firsts = trainings.best_of(map(list, options.values()))
-        for (budget, own), job in zip(options.items(), firsts, strict=True):
+        for budget, job in zip(self._rescalings, firsts, strict=True):
             if isinstance(job, Job):
-                others = (own[job]._replace(family=f) for f in other_families(self._plan.space))
-                options[budget] = self._fitted(others, budget) | own
+                options[budget] = self._options(budget, job.design)
         entrants = []
         for budget, best in zip(
             options, trainings.best_of(map(list, options.values())), strict=True
         ):
             if isinstance(best, Job):
-                note = str(options[budget][best])
-                entrants.append(Entrant(budget.flops, "rescaled", best.architecture, note))
+                entrants.append(
+                    Entrant(budget.flops, "rescaled", best.design, options[budget][best])
+                )
             else:
                 entrants.append(_absent(budget, "rescaled", best or f"no rescaling fits {budget}"))
         return entrants
 
-    def _fitted(self, options: Iterable[Rescaling], budget: Budget) -> dict[Job, Rescaling]:
-        fitted: dict[Job, Rescaling] = {}
-        for option in options:
-            if architecture := self._fit(option.knobs(self._task.size), budget):
-                fitted.setdefault(self._plan.job(architecture), option)
-        return fitted
-
-    def _fit(self, knobs: Knobs, budget: Budget) -> Architecture | None:
-        fill = bool(self._plan.settings.compare.fill)
-        return fit_knobs(knobs, self._task, budget, self._is_fast_enough, fill=fill)
-
-    def _is_fast_enough(self, architecture: Architecture) -> bool:
-        return self._latencies.allows(architecture, self._plan.settings.budget.latency_ms)
+    def _options(self, budget: Budget, like: Design | None = None) -> dict[Job, str]:
+        plan, limits = self._plan, self._plan.limits(budget.flops)
+        options = plan.start.rescalings(plan.space, limits, fill=self._fill, like=like)
+        return {plan.job(design): note for design, note in options.items()}
 
     def _jobs(self, entrant: Entrant) -> list[Job]:
         """The entrant's training at each learning rate."""
-        if entrant.architecture is None:
+        if entrant.design is None:
             return []
         keep = entrant.name == "searched" and entrant.budget == self._plan.budget.flops
-        keep |= isinstance(entrant.architecture, TimmModel)
-        job = self._plan.final_job(entrant.architecture, self._images, keep_weights=keep)
+        keep |= isinstance(entrant.design.architecture, TimmModel)
+        job = self._plan.job(entrant.design, images=self._images, keep_weights=keep)
         return [job.at_rate(rate) for rate in self._plan.settings.compare.rates]
 
     def _entrants_of(self, name: str, budget: Budget) -> list[Entrant]:
-        def at_width(width: float) -> Architecture:
-            return reference(name, **asdict(self._task), width=width)
-
-        if (fitted := self._fit(knobs_of(FAMILIES[name], self._task.size), budget)) is None:
-            price = cost(at_width(NARROWEST))
-            reason = "has {} FLOPs and {} parameters".format(*map(format_amount, price))
-            reason = "is over budget.latency_ms" if budget.allows(price) else reason
-            entrants = [_absent(budget, name, f"at its narrowest it {reason}")]
-        else:
-            entrants = [Entrant(budget.flops, name, fitted, "at the largest width that fits")]
-
-        def allows(tree: Architecture) -> bool:
-            return budget.allows(cost(tree)) and self._is_fast_enough(tree)
-
-        if self._task.pretrained:
-            small = resized(name, self._task, allows)
-            note = f"at {small.resize or small.size} px" if small else "no resolution fits"
-            entrants.append(Entrant(budget.flops, f"{name}_resized", small, note))
-        # A pretrained network is the reference point, whatever it costs.
-        is_reference = self._task.pretrained and budget == self._plan.budget
-        if allows(unchanged := at_width(1)) or is_reference:
-            entrants.append(
-                Entrant(budget.flops, f"{name}_unchanged", unchanged, "published widths")
-            )
-        return entrants
+        start, limits = self._plan.start, self._plan.limits(budget.flops)
+        baselines = [
+            start.fitted(name, limits, fill=self._fill),
+            *start.at_published_widths(name, limits, is_full_budget=budget == self._plan.budget),
+        ]
+        return [Entrant(budget.flops, *baseline) for baseline in baselines]
 
 
 def retrain(
@@ -180,24 +147,29 @@ def retrain(
     trainings: Trainings,
 ) -> list[Entrant]:
     """Choose one of each entrant's jobs on validation data, then train and test it on each seed."""
-    tuned = iter(trainings.best_of(jobs for jobs in options if len(jobs) > 1))
-    chosen = [next(tuned) if len(jobs) > 1 else next(iter(jobs), "") for jobs in options]
+    chosen = trainings.best_of(options)
     seeded = [
         [replace(job, seed=seed, test=True) for seed in seeds] if isinstance(job, Job) else []
         for job in chosen
     ]
     outcomes = trainings.run_all(job for jobs in seeded for job in jobs)
+
+    def ended(job: Job) -> Training:
+        outcome = outcomes[job.key]
+        return Training(job, outcome, trainings.store.trained_architecture(job, outcome))
+
     return [
-        replace(entrant, trainings=[(job, outcomes[job.key]) for job in jobs])
+        replace(entrant, trainings=list(map(ended, jobs)))
         if isinstance(choice, Job)
-        else replace(entrant, architecture=None, note=choice or entrant.note)
+        else replace(entrant, design=None, note=choice or entrant.note)
         for entrant, choice, jobs in zip(entrants, chosen, seeded, strict=True)
     ]
 
 
 def best_seed(entrants: Sequence[Entrant], flops: int) -> Job | None:
     """The searched network's training with the best validation score, at this budget."""
-    return next(e for e in entrants if (e.name, e.budget) == ("searched", flops)).best_seed
+    best = next(e for e in entrants if (e.name, e.budget) == ("searched", flops)).best_seed
+    return best.job if best else None
 
 
 def _absent(budget: Budget, name: str, reason: str) -> Entrant:

@@ -7,39 +7,40 @@ from functools import partial
 from nas.errors import UserError
 from nas.exports.verification import MismatchError
 from nas.results.progress import Progress, format_duration
+from nas.results.reading import read_results
 from nas.results.record import TrialRecord, pareto_front, trial_records
 from nas.results.recorder import Recorder
-from nas.results.run_folder import RESULTS
+from nas.results.run_folder import PROGRESS, RESULTS
 from nas.results.studies import StoredStudy, open_study
 from nas.results.summary import summarize
 from nas.results.verdicts import Entrant
 from nas.study.comparison import Comparison, best_seed
 from nas.study.exporting import complete, export
 from nas.study.latency import Latencies
-from nas.study.parents import fetch, fine_tune, parents_work
 from nas.study.plan import Plan
 from nas.study.search import Search
-from nas.study.session import open_run, open_workers, print_plan, show_data
+from nas.study.session import is_settled, open_run, open_workers, print_plan, show_data
 from nas.study.trainings import Trainings
 from nas.tracking.publish import following
 from nas.training.job import Job
 from nas.training.store import Store
 from nas.workers.pool import Pool
-
-_SMALLEST_PHOTOGRAPH, _ENOUGH_FOR_SCRATCH = 64, 20_000
+from search_spaces import cost
 
 
 def coordinate(plan: Plan) -> None:
+    if is_settled(plan):
+        print(summarize(read_results(plan.run, finished=True), plan.run))
+        return
     store = Store(plan.run)
     with (
         open_run(plan) as config,
-        open_study(plan.run, plan.settings.storage, config["id"], is_new=store.is_empty) as study,
+        open_study(plan.run, plan.settings.storage, config["id"], is_new=_is_new(plan)) as study,
         following(plan.run, plan.settings.wandb),
     ):
-        if plan.parent:
-            fetch(plan, plan.parent, plan.settings.weights)
-        latencies = Latencies(plan.run)
+        latencies = plan.latencies
         comparison = Comparison(plan, latencies, plan.images)
+        plan.fetch(_typical_job(plan, comparison), plan.settings.weights)
         recorder = Recorder(plan.run, config, plan.dataset, plan.notes)
         with open_workers(plan) as workers:
             show_data(plan)
@@ -47,8 +48,7 @@ def coordinate(plan: Plan) -> None:
                 plan, study, comparison, latencies, recorder, workers
             )
         latencies.measure(
-            [job.architecture for job in exported.values()]
-            + [entrant.architecture for entrant in entrants if entrant.architecture]
+            store.trained_architecture(j, o) for j in exported.values() if (o := store.get(j))
         )
         exports = {name: export(plan, name, job, latencies) for name, job in exported.items()}
         finish = partial(recorder.finish, trials, entrants, exports, latencies.known)
@@ -58,7 +58,7 @@ def coordinate(plan: Plan) -> None:
             finish()  # the search's answer does not depend on those formats
             raise
         results = finish()
-        store.keep_only_weights_of([*exported.values(), *comparison.parents])
+        store.keep_only_weights_of(exported.values())
         print(summarize(results, plan.run), flush=True)
 
 
@@ -71,9 +71,13 @@ def _train(
     workers: Pool,
 ) -> tuple[list[TrialRecord], list[Entrant], dict[str, Job]]:
     """All that needs workers. Returns the trials, the entrants, and the trainings to export."""
-    speed = workers.images_per_second(_typical_job(plan, comparison))
+    speed = workers.images_per_second(typical := _typical_job(plan, comparison))
     recorder.hardware = workers.hardware
-    flops, rungs, minutes = plan.budget.flops, plan.rungs, plan.settings.search.minutes
+    flops, rungs, minutes = (
+        cost(typical.architecture).flops,
+        plan.rungs,
+        plan.settings.search.minutes,
+    )
     progress = Progress(speed, plan.dataset, len(plan.devices), flops)
     searching = sum(
         count * progress.work(length, plan.typical_flops)
@@ -82,22 +86,17 @@ def _train(
     in_time = min(searching, 60 * minutes * speed) if minutes else searching
     comparing = sum(comparison.work(progress, Store(plan.run)))
     limit = plan.settings.budget.latency_ms
-    parents = [plan.parent] if plan.parent else []
-    parent = parents_work(progress, Store(plan.run), parents) / speed
     print_plan(
         plan,
         f"budget {plan.budget}" + (f" and {limit:g} ms" if limit else ""),
         workers.hardware,
-        (f"about {format_duration(parent)} to fine-tune the parent, then " if parent else "")
-        + (f"{plan.trials} trials in" if plan.trials else "search for")
+        (f"{plan.trials} trials in" if plan.trials else "search for")
         + f" about {format_duration(in_time / speed)}, "
         f"then about {format_duration(comparing / speed)} to compare",
-        *_advice(plan),
+        *plan.start.advice(len(plan.dataset.split("train").labels)),
     )
 
     trainings = Trainings(Store(plan.run), workers, progress)
-    for problem in fine_tune(plan, parents, trainings, in_time + comparing).values():
-        raise UserError(problem)
     with progress.phase("Searching", searching, comparing):
         search = Search(plan, study, trainings, lambda: recorder.update(study.optuna))
         search.run()
@@ -113,14 +112,6 @@ def _train(
     exported = _to_export(plan, trainings.store, trials, entrants)
     trainings.restore_weights(exported.values())
     return trials, entrants, exported
-
-
-def _advice(plan: Plan) -> list[str]:
-    task, count = plan.task, len(plan.dataset.split("train").labels)
-    are_photographs = task.channels == 3 and task.size >= _SMALLEST_PHOTOGRAPH
-    if task.pretrained or not are_photographs or count >= _ENOUGH_FOR_SCRATCH:
-        return []
-    return ["with this few photographs, init=pretrained usually scores higher"]
 
 
 def _confirm_latency(
@@ -142,7 +133,7 @@ def _to_export(
 ) -> dict[str, Job]:
     """The front as it was trained, and the winner's seed with the best validation score."""
     jobs = {
-        f"trial_{trial.number}": plan.job(store.architecture(trial.fingerprint), keep_weights=True)
+        f"trial_{trial.number}": plan.job(trial.design(store), keep_weights=True)
         for trial in pareto_front(trials)
     }
     return jobs | {"best": best_seed(entrants, plan.budget.flops) or list(jobs.values())[-1]}
@@ -156,3 +147,7 @@ def _typical_job(plan: Plan, comparison: Comparison) -> Job:
     architecture = candidates.realize(candidates.check_reachable())
     assert architecture is not None
     return plan.job(architecture)
+
+
+def _is_new(plan: Plan) -> bool:
+    return not any((plan.run / name).exists() for name in (PROGRESS, RESULTS))

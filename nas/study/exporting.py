@@ -8,6 +8,7 @@ from typing import Any
 from nas.config.architectures import named_budget
 from nas.config.settings import TimedBudgetSettings
 from nas.errors import UserError
+from nas.exports.origins import origin_files
 from nas.results.reading import Results
 from nas.results.tables import cost_text, metric_name
 from nas.results.verdicts import Entrant
@@ -16,7 +17,7 @@ from nas.study.setup import Setup
 from nas.study.trainings import Trainings
 from nas.training.job import Job
 from nas.training.store import Store
-from search_spaces import Task, TimmModel, cost
+from search_spaces import Architecture, Task, TimmModel, cost
 
 _SAMPLES = 16
 
@@ -28,18 +29,22 @@ def export(setup: Setup[Any], name: str, job: Job, latencies: Latencies) -> dict
     store, dataset, folder = Store(setup.run), setup.dataset, setup.run / "export" / name
     outcome = store.get(job)
     assert outcome is not None
+    architecture, narrowed = store.trained_architecture(job, outcome), outcome.narrowed
     facts = {
-        "fingerprint": job.architecture.fingerprint,
-        **cost(job.architecture)._asdict(),
-        "latency_ms": latencies.known.get(job.architecture.fingerprint),
-        "images": job.images,
+        "fingerprint": architecture.fingerprint,
+        **cost(architecture)._asdict(),
+        "latency_ms": latencies.known.get(architecture.fingerprint),
+        "images": narrowed.images if narrowed else job.images,
         "seed": job.seed,
         "metric": setup.settings.metric,
         "val_accuracy": outcome.val_accuracy,
         "test_accuracy": outcome.test_accuracy if job.test else None,
     }
+    origins = {}
+    if narrowed and isinstance(job.architecture, Architecture):
+        origins = origin_files(job.architecture, narrowed.origins)
     about = {"classes": dataset.classes, "preprocessing": asdict(dataset.preprocessing)}
-    write_plain(folder, job.architecture, store.weights(job).read_bytes(), about | facts)
+    write_plain(folder, architecture, store.weights(job).read_bytes(), about | facts, origins)
     return facts
 
 
@@ -49,8 +54,10 @@ def export_timm_baseline(
     """Ship the best seed of a timm model, since it may win. Any other entrant is left alone."""
     from nas.exports.folder import METADATA, TIMM_CONFIG
 
-    architecture, job = entrant.architecture, entrant.best_seed
-    if not isinstance(architecture, TimmModel) or job is None:
+    if entrant.best_seed is None:
+        return entrant
+    job, _, architecture = entrant.best_seed
+    if not isinstance(architecture, TimmModel):
         return entrant
     name = f"timm_{architecture.model}_{job.key[:6]}"
     folder = setup.run / "export" / name
@@ -88,12 +95,10 @@ def choose_export(results: Results, budget: TimedBudgetSettings) -> str:
     front = [f"trial_{number}" for number in results["front"]]
     if budget.latency_ms and "latency_ms" not in exports["best"]:
         raise UserError("this run has no latencies yet; repeat its search command to add them")
-    for name in reversed(front):
+    # The front's best was retrained and tested, and that training is the one to ship.
+    for name in ["best", *reversed(front)]:
         if all(limit is None or exports[name][key] <= limit for key, limit in limits.items()):
-            # The front's best was retrained and tested, and that training is the one to ship.
-            return (
-                "best" if exports[name]["fingerprint"] == exports["best"]["fingerprint"] else name
-            )
+            return name
     offers = "; ".join(cost_text(exports[name]) for name in front)
     raise UserError(f"no network of the front is within that budget; it has: {offers}")
 

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
-from nas.config.architectures import Source, named_budget
-from nas.config.settings import BudgetSettings, SearchSettings
+from nas.config.architectures import Source
+from nas.config.settings import SearchSettings
 from nas.errors import UserError, users_fault
 from nas.results.studies import check_storage
+from nas.starts.limits import Limits, quick_latency
 from nas.study.candidates import OCTAVES, Candidates
 from nas.study.latency import flops_within_latency
 from nas.study.rungs import Rungs
 from nas.study.setup import Setup, set_up, whole_batches, with_flops
 from nas.tracking.publish import check
-from nas.training.job import Job
-from search_spaces import AnyArchitecture, Budget, Space, Task, TimmModel, cost, reference
-from search_spaces.architecture import TIMM
-from search_spaces.assembly import assemble, fit_knobs, knobs_of
+from nas.training.job import Design
+from search_spaces import Budget, Space, TimmModel
 from search_spaces.budget import format_amount, parse_amount
 from search_spaces.families import FAMILIES
 from search_spaces.families.own import short_name
@@ -26,8 +25,6 @@ from search_spaces.knobs import PRETRAINED
 
 TRIALS_PER_WORKER = 4  # with fewer, most trials are drawn before the sampler has seen a result
 SHORT_RUNGS = [0.25]
-TIMM_BASELINES = ("resnet50", "resnet18", "mobilenetv3_large_100", "mobilenetv3_small_100")
-HAND_DESIGNED = ("inception_v3", "inception_v4")
 
 
 @dataclass(frozen=True)
@@ -40,36 +37,40 @@ class Plan(Setup[SearchSettings]):
             Space.from_dict(settings.space)  # a mistake is named before the images are read
         check(settings.wandb)
         check_storage(settings.storage)
-        setup = set_up(settings, short_name(settings.space["family"]), with_budget=False)
+        family = short_name(settings.space["family"])
+        setup = set_up(settings, family, settings.space["family"], with_budget=False)
         # A run that continues may have brought its own.
         space = Space.from_dict(setup.settings.space).at_size(setup.task.size)
         budget, flops = setup.settings.budget, setup.budget.flops
-        if setup.task.pretrained:
-            _check_inheritance(space, setup.task)
-            if budget.flops == "auto":
-                flops = (
-                    named_budget(replace(budget, flops=space.family.name), setup.task).flops // 2
-                )
-        if budget.flops == "auto" and budget.latency_ms:
+        setup.start.check_search(space, settings.principles.enforce)
+        if budget.flops == "auto" and (usual := setup.start.default_flops(space)):
+            flops = usual
+        elif budget.flops == "auto" and budget.latency_ms:
             flops = flops_within_latency(space, setup.task, budget.latency_ms, budget.params)
         setup = with_flops(setup, flops)
-        plan = Plan(_decided(setup), setup.dataset, setup.notes, setup.devices, space)
+        plan = Plan(
+            _decided(setup),
+            setup.dataset,
+            setup.notes,
+            setup.devices,
+            setup.start,
+            setup.latencies,
+            space,
+        )
         plan.baselines_at_own_cost  # noqa: B018 (refuses what cannot work, before the run exists)
         with users_fault():
             plan.candidates().check_reachable()
         return plan
 
-    @cached_property
-    def parent(self) -> Job | None:
-        """The training that the candidates inherit from."""
-        if not self.task.pretrained:
-            return None
-        return self.parent_job(reference(self.space.family.name, **asdict(self.task)))
+    def limits(self, flops: int) -> Limits:
+        budget = self.settings.budget
+        return Limits(flops, budget.params, budget.latency_ms, self.latencies.of)
 
     def candidates(self) -> Candidates:
         thresholds = self.settings.principles.thresholds(enforced_only=True)
-        latency_ms = self.settings.budget.latency_ms
-        return Candidates(self.space, self.task, self.budget, thresholds, latency_ms)
+        # Cached, since a second timing could disagree with the first.
+        limits = replace(self.limits(self.budget.flops), time=cache(quick_latency))
+        return Candidates(self.space, self.start, limits, thresholds)
 
     @property
     def trials(self) -> int | None:
@@ -86,26 +87,26 @@ class Plan(Setup[SearchSettings]):
         return self.fresh_seeds(self.settings.compare.seeds)
 
     @cached_property
-    def baselines_at_own_cost(self) -> dict[str, AnyArchitecture]:
+    def baselines_at_own_cost(self) -> dict[str, Design]:
         """Those that are not fitted to the budget."""
         names = (name for name in self.settings.baselines if name not in FAMILIES)
         return {name: self._at_own_cost(name) for name in names}
 
-    def _at_own_cost(self, name: str) -> AnyArchitecture:
-        if name.startswith(TIMM):
-            from nas.network.timm_models import timm_model
-
-            return timm_model(name.removeprefix(TIMM), self.task)
+    def _at_own_cost(self, name: str) -> Design:
         family, _, flops = name.partition("@")
-        if family not in FAMILIES:
-            source = Source(name, {})
-            if isinstance(source.stored, TimmModel):
-                raise UserError(f"baselines: give {name} as {TIMM}{source.stored.model}")
-            return source.realize(self.task, BudgetSettings("auto", None))
-        knobs, budget = knobs_of(FAMILIES[family], self.task.size), Budget(parse_amount(flops))
-        if not (fitted := fit_knobs(knobs, self.task, budget, fill=True)):
-            raise UserError(f"baselines: at its narrowest, {family} has more than {budget}")
-        return fitted
+        limits = Limits()
+        if family in FAMILIES:
+            fitted = self.start.fitted(
+                family, replace(limits, flops=parse_amount(flops)), fill=True
+            )
+            if fitted.design is None:
+                raise UserError(f"baselines: {name} is out of reach: {fitted.note}")
+            return fitted.design
+        source = Source(name, {})
+        if isinstance(source.stored, TimmModel):
+            raise UserError(f"baselines: give {name} as {source.family}")
+        self.start.check(self.settings, source.family)
+        return self.start.design(source, limits)
 
     @cached_property
     def rungs(self) -> Rungs:
@@ -134,8 +135,8 @@ def _decided(setup: Setup[SearchSettings]) -> SearchSettings:
         search = replace(search, rungs=[] if search.sampler in ("gp", "nsga2") else SHORT_RUNGS)
     names = settings.baselines
     if names == "auto":
-        family = {settings.space["family"]} & FAMILIES.keys()  # neither the union nor a user's own
-        names = [*HAND_DESIGNED, *family, *_timm_baseline(setup)]
+        limits = Limits(setup.budget.flops, setup.budget.params)
+        names = setup.start.default_baselines(settings.space["family"], limits)
     if setup.task.pretrained:
         for name in names:
             if (rival := name.partition("@")[0]) in FAMILIES.keys() - PRETRAINED.keys():
@@ -152,24 +153,6 @@ def _decided(setup: Setup[SearchSettings]) -> SearchSettings:
             *sorted(set(names) - FAMILIES.keys()),
         ],
     )
-
-
-def _timm_baseline(setup: Setup[SearchSettings]) -> list[str]:
-    """The first of timm's usual choices that fits the budget, or else the cheapest."""
-    if not setup.task.pretrained:
-        return []
-    from nas.network.timm_models import timm_model
-
-    fitting = (n for n in TIMM_BASELINES if setup.budget.allows(cost(timm_model(n, setup.task))))
-    return [TIMM + next(fitting, TIMM_BASELINES[-1])]
-
-
-def _check_inheritance(space: Space, task: Task) -> None:
-    for name, values in space.ranges.items():
-        for value in values.extremes:
-            knobs = knobs_of(space.family, task.size, {name: value})
-            with users_fault(f"with space.{name}={value}, a network cannot inherit: "):
-                assemble(knobs, task)
 
 
 def _compared(setup: Setup[SearchSettings]) -> list[int]:

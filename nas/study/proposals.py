@@ -16,13 +16,8 @@ from optuna.trial import FrozenTrial
 from nas.study.candidates import TARGET, Candidates
 from nas.study.cost_aware import BUDGETS, CostAwareSampler
 from nas.study.plan import Plan
-from search_spaces import cost
-from search_spaces.assembly import knobs_of
-from search_spaces.baselines import SHALLOWEST, other_families, rescalings
-from search_spaces.budget import NARROWEST
-from search_spaces.families import FAMILIES
-from search_spaces.ranges import Choice, Interval, Range
-from search_spaces.space import UNION_MOBILE, Point
+from search_spaces.ranges import Choice, Range
+from search_spaces.space import Point
 
 _REDRAWS = 20
 _NEAR = 0.6
@@ -41,24 +36,16 @@ class Proposer:
         self.distributions = {name: _distribution(r) for name, r in candidates.ranges.items()}
         self._seed, self._sampler_name = plan.settings.seed, plan.settings.search.sampler
 
-        first, *others = _hand_designed(plan)
-        # One trial opens each lower band, so that none stays empty. From scratch, it also varies
-        # the modules.
-        sizes = {k: v for k, v in first.items() if isinstance(candidates.ranges[k], Interval)}
-        self._openings: list[tuple[float, Point]] = [
-            (plan.budget.flops, first),
-            *((top, first if plan.task.pretrained else sizes) for _, top in plan.rungs.bands[1:]),
-            *((plan.budget.flops, given) for given in others),
-        ]
-        self._favourites = {k: v for k, v in sizes.items() if k.endswith(".depth")}
-        if plan.task.pretrained:
-            self._favourites |= {k: v for k, v in first.items() if k.endswith(".drop")}
+        self._openings, self._favourites = plan.start.openings(
+            plan.space, [top for _, top in plan.rungs.bands]
+        )
 
         # The sampler aims at no cost that only odd shapes reach, nor at the very edge of the
         # range, which would draw every cheap trial onto that edge.
-        narrowest = (plan.space.architecture(p, plan.task, NARROWEST) for p in (first, *others))
+        whole = (point for flops, point in self._openings if flops == plan.budget.flops)
+        lowest = min(plan.start.lowest_flops(plan.space, point) for point in whole)
         low, high = candidates.cost_range
-        low = min(max(low, min(cost(network).flops for network in narrowest)), high)
+        low = min(max(low, lowest), high)
         self._aims = low * (high / low) ** (1 / BUDGETS), high
 
     def ask(self) -> tuple[int, Point] | None:
@@ -131,25 +118,6 @@ class Proposer:
             accept=lambda point: self._candidates.realize(point) is not None,
             seed=seed,
         )
-
-
-def _hand_designed(plan: Plan) -> list[Point]:
-    """Where the search starts, since most random shapes are far worse.
-
-    From scratch that is the family's network made shallow, and from trained weights the whole one,
-    as refitting makes up for lost channels better than for lost blocks. There is one point for each
-    stem stride or resolution, the knob that changes a network most.
-    """
-    space, size = plan.space, plan.task.size
-    if not plan.task.pretrained:
-        shallow = (o for o in rescalings(space, plan.task) if o.depths == SHALLOWEST)
-        points: list[Point] = [space.nearest(option.knobs(size)) for option in shallow]
-        if UNION_MOBILE in other_families(space):  # chance would never draw it in every part
-            points.append(space.nearest(knobs_of(FAMILIES[UNION_MOBILE], size)))
-        return points
-    whole, name = space.nearest(knobs_of(space.family, size)), "stem.resolution"
-    shares = space.ranges[name].extremes if name in whole else ()
-    return [whole, *({**whole, name: share} for share in shares if share != whole[name])]
 
 
 def _distribution(values: Range) -> BaseDistribution:

@@ -4,13 +4,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from nas.config.migration import WAS_CUT, upgraded
 from nas.config.settings import RepeatSettings, SearchSettings
 from nas.config.validation import validate
 from nas.errors import UserError
 from nas.files import write_json
 from nas.results.progress import Progress, format_duration
 from nas.results.reading import COMPARISONS, FORMAT, Results, read_results
-from nas.results.record import TrialRecord
+from nas.results.record import TrialRecord, pareto_front
 from nas.results.run_folder import locked
 from nas.results.summary import summarize_comparison
 from nas.results.verdicts import judge
@@ -32,18 +33,19 @@ def repeat_comparison(given: RepeatSettings, run: Path, results: Results) -> Non
         "trials": len(results["trials"]),
         "images": images,
         "baselines": plan.settings.baselines,
-        "guests": [each.fingerprint for each in plan.baselines_at_own_cost.values()],
+        "guests": [each.key for each in plan.baselines_at_own_cost.values()],
         **asdict(plan.settings.compare),
     }
     with locked(run), continuable("repeat the command"):
         earlier = read_results(run, finished=True)["comparisons"]
         number = next((c["number"] for c in earlier if c["asked"] == asked), len(earlier) + 1)
-        latencies = Latencies(run)
+        latencies = plan.latencies
+        latencies.keep()
         comparison = Comparison(plan, latencies, images)
         trials = [TrialRecord(**trial) for trial in results["trials"]]
         with open_workers(plan) as workers:
             store = Store(run)
-            typical = plan.job(store.architecture(results["exports"]["best"]["fingerprint"]))
+            typical = plan.job(pareto_front(trials)[-1].design(store))
             speed = workers.images_per_second((comparison.rescaling_jobs or [typical])[0])
             progress = Progress(speed, plan.dataset, len(plan.devices), plan.budget.flops)
             time = format_duration(sum(comparison.work(progress, store)) / speed)
@@ -54,7 +56,6 @@ def repeat_comparison(given: RepeatSettings, run: Path, results: Results) -> Non
             winner = best_seed(entrants, plan.budget.flops)
             trainings.restore_weights([winner] if winner else [])
 
-        latencies.measure(entrant.architecture for entrant in entrants if entrant.architecture)
         exports = {}
         if winner:
             exports[f"compare_{number}"] = export(plan, f"compare_{number}", winner, latencies)
@@ -72,7 +73,7 @@ def repeat_comparison(given: RepeatSettings, run: Path, results: Results) -> Non
         write_views(run, results := read_results(run, finished=True))
         for name in exports:
             complete(plan, name)
-        for job in (job for entrant in entrants for job, _ in entrant.trainings):
+        for job in (job for entrant in entrants for job, *_ in entrant.trainings):
             if job != winner and job.images != plan.images:
                 store.weights(job).unlink(missing_ok=True)
         print(summarize_comparison(results, record, run))
@@ -82,7 +83,15 @@ def _plan(given: RepeatSettings, run: Path, results: Results) -> Plan:
     """The search's own plan, but for what was given."""
     if not results["options"]:
         raise UserError(f"{run} has no config.yaml, which says how its networks were trained")
-    search = validate(SearchSettings, results["options"] | {"storage": None, "wandb": {}})
+    options = upgraded(
+        results["options"] | {"command_line": results["run"]["command"]}, SearchSettings
+    )
+    if options.get(WAS_CUT):
+        raise UserError(
+            f"the networks of {run} were cut from a parent, and cannot be trained again; "
+            "repeat its search in a new folder"
+        )
+    search = validate(SearchSettings, options | {"storage": None, "wandb": {}})
     settings = replace(
         search,
         run="auto",  # so that it is not taken for the search, continued with other settings
@@ -98,7 +107,7 @@ def _plan(given: RepeatSettings, run: Path, results: Results) -> Plan:
     plan = Plan.make(settings)
     if plan.dataset.fingerprint != results["data"]["fingerprint"]:
         raise UserError(f"the images, their labels or their splits are not those that {run} had")
-    return replace(plan, settings=replace(plan.settings, run=str(run)))
+    return replace(plan, settings=replace(plan.settings, run=str(run)), latencies=Latencies(run))
 
 
 def _changed(options: Any, changes: Any) -> Any:

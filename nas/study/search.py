@@ -7,15 +7,15 @@ from optuna import Trial
 from optuna.trial import TrialState
 
 from nas.errors import UserError
-from nas.results.record import pareto_front, trial_records
+from nas.results.record import pareto_front, stored_design, trial_records
 from nas.results.run_folder import EARLIER
 from nas.results.studies import StoredStudy
 from nas.study.plan import Plan
 from nas.study.proposals import Proposer
 from nas.study.rungs import Climber
 from nas.study.trainings import Trainings
-from nas.training.job import DIVERGED, Job, Outcome
-from search_spaces import cost
+from nas.training.job import DIVERGED, Design, Job, Outcome
+from search_spaces import AnyArchitecture, cost
 
 _FAILURES_IN_A_ROW = 5
 
@@ -34,6 +34,7 @@ class Search:
         self._study = stored.optuna
         self._proposer = Proposer(plan, self._study, self._candidates)
         self._climbers: dict[str, Climber] = {}
+        self._designs: dict[str, Design] = {}
         self._restore()
         minutes = plan.settings.search.minutes
         self._start = time.monotonic() - self._study.user_attrs.get("seconds", 0)
@@ -92,10 +93,12 @@ class Search:
             if (about := trial.user_attrs.get("network")) is None:
                 continue  # stopped while it was being drawn; the proposer takes it up
             scores = [*trial.user_attrs.get("rung_scores", []), *(trial.values or [])[:1]]
+            design = stored_design(self._store, about)
             for images in self._rungs.lengths[: len(scores)]:
-                self._progress.skip(self._progress.work(images, about["flops"]))
-            self._climbers[about["fingerprint"]] = Climber(
-                trial.number, about["flops"], scores, ended=trial.state.is_finished()
+                self._progress.skip(self._progress.work(images, design.mean_flops))
+            self._designs[design.key] = design
+            self._climbers[design.key] = Climber(
+                trial.number, design.flops, scores, ended=trial.state.is_finished()
             )
         self._candidates.tried.update(self._climbers)
 
@@ -134,35 +137,33 @@ class Search:
         if (proposal := self._proposer.ask()) is None:
             return None
         (number, point), candidates = proposal, self._candidates
-        architecture = candidates.realize(point)
-        assert architecture is not None
+        design = candidates.realize(point)
+        assert design is not None
 
-        self._store.put_architecture(architecture)
+        self._store.put_architecture(design.architecture)
         self._stored.set_params(number, candidates.in_effect(point), self._proposer.distributions)
-        fingerprint, (flops, params) = architecture.fingerprint, cost(architecture)
         trial = self._stored.trial(number)
         if not trial.constraints:
-            trial.set_constraint("flops", flops - self._plan.budget.flops)
-        trial.set_user_attr(
-            "network", {"fingerprint": fingerprint, "flops": flops, "params": params}
-        )
-        candidates.tried.add(fingerprint)
-        self._climbers[fingerprint] = Climber(number, flops)
+            trial.set_constraint("flops", design.flops - self._plan.budget.flops)
+        trial.set_user_attr("network", _about(design, design.architecture))
+        candidates.tried.add(key := design.key)
+        self._climbers[key], self._designs[key] = Climber(number, design.flops), design
         total = f" of {self._plan.trials}" if self._plan.trials else ""
         self._progress.detail = f"trial {len(self._climbers)}{total}"
-        return fingerprint
+        return key
 
     def _train(self, fingerprint: str) -> None:
         climber = self._climbers[fingerprint]
         climber.training = True
         self._trainings.start(self._job(fingerprint, self._rungs.lengths[len(climber.scores)]))
 
-    def _job(self, fingerprint: str, images: int) -> Job:
-        architecture = self._store.architecture(fingerprint)
-        return self._plan.job(architecture, images=images, keep_weights=images == self._plan.images)
+    def _job(self, key: str, images: int) -> Job:
+        return self._plan.job(
+            self._designs[key], images=images, keep_weights=images == self._plan.images
+        )
 
     def _record(self, job: Job, outcome: Outcome) -> None:
-        climber = self._climbers[job.architecture.fingerprint]
+        climber = self._climbers[job.design.key]
         climber.training = False
         trial: Trial = self._stored.trial(climber.number)
         elapsed = round(time.monotonic() - self._start, 2)
@@ -174,6 +175,9 @@ class Search:
             "val_accuracy": None if outcome.failure else outcome.val_accuracy,
             "curve": outcome.curve,
         }
+        if outcome.narrowed:
+            architecture = self._store.trained_architecture(job, outcome)
+            trial.set_user_attr("network", _about(job.design, architecture))
         earlier = trial.user_attrs.get("trainings", [])[: len(climber.scores)]
         trial.set_user_attr("trainings", [*earlier, finished])
         self._study.set_user_attr("seconds", elapsed)
@@ -210,13 +214,24 @@ class Search:
         if self._plan.settings.budget.latency_ms:
             return
         trials = trial_records(self._study)
-        beaten = {trial.fingerprint for trial in trials if trial.state == "complete"}
-        beaten -= {trial.fingerprint for trial in pareto_front(trials)}
+        numbers = {trial.number for trial in trials if trial.state == "complete"}
+        numbers -= {trial.number for trial in pareto_front(trials)}
+        beaten = {key for key, climber in self._climbers.items() if climber.number in numbers}
         for fingerprint in beaten - self._weightless:
             self._store.weights(self._job(fingerprint, self._plan.images)).unlink(missing_ok=True)
         self._weightless = beaten
 
     def _end(self, climber: Climber, state: TrialState) -> None:
         climber.ended = True
-        values = [climber.scores[-1], climber.flops] if state == TrialState.COMPLETE else None
+        flops = self._stored.trial(climber.number).user_attrs["network"]["flops"]
+        values = [climber.scores[-1], flops] if state == TrialState.COMPLETE else None
         self._study.tell(climber.number, values, state)
+
+
+def _about(design: Design, architecture: AnyArchitecture) -> dict[str, object]:
+    """A trial's `network` attribute. `architecture` is what its latest training has made."""
+    about = {"fingerprint": architecture.fingerprint, **cost(architecture)._asdict()}
+    if narrowing := design.narrowing:
+        about["start"] = design.architecture.fingerprint
+        about["narrowing"] = {"widths": narrowing.widths, **narrowing.limits}
+    return about

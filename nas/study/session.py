@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+from nas.config.migration import WAS_CUT, set_aside
 from nas.config.settings import StudySettings
 from nas.config.stored import (
     Config,
@@ -17,7 +18,7 @@ from nas.config.stored import (
     write_config,
 )
 from nas.errors import UserError, without_passwords
-from nas.results.run_folder import keep_earlier_results, locked
+from nas.results.run_folder import PROGRESS, RESULTS, keep_earlier_results, locked
 from nas.study.setup import Setup
 from nas.workers.launcher import Launcher
 from nas.workers.local import LocalLauncher
@@ -34,12 +35,29 @@ def open_run(setup: Setup[Any], **facts: Any) -> Iterator[Config]:
         if stored := read_config(run, setup.settings):
             refuse_changes(run, stored, config)
         with continuable(again):
-            if stored and is_extended(stored, config):
+            if stored and stored.get(WAS_CUT):
+                set_aside(run)
+                stored = None
+            elif stored and is_extended(stored, config):
                 keep_earlier_results(run)
             config["id"] = (stored or {}).get("id") or secrets.token_hex(6)
             config["command_line"] = command_line(command_of(setup.settings))
             write_config(run, config)
+            setup.latencies.keep()
             yield config
+
+
+def is_settled(setup: Setup[Any], **facts: Any) -> bool:
+    """Whether this is the command of a finished run whose networks were cut from a parent.
+
+    Those cannot be trained again, so its stored results stand.
+    """
+    run, config = setup.run, setup.config(**facts)
+    if not (stored := read_config(run, setup.settings)) or not stored.get(WAS_CUT):
+        return False
+    refuse_changes(run, stored, config)
+    is_finished = (run / RESULTS).exists() and not (run / PROGRESS).exists()
+    return is_finished and not is_extended(stored, config)
 
 
 @contextmanager

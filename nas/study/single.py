@@ -1,7 +1,7 @@
 """One network trained, tested and exported, in this process or across `torchrun`'s."""
 
+import json
 from dataclasses import replace
-from pathlib import Path
 
 import torch
 from tqdm import tqdm
@@ -9,22 +9,21 @@ from tqdm import tqdm
 from nas.config.architectures import Source
 from nas.config.settings import TrainSettings
 from nas.config.stored import Config
+from nas.data.dataset import Dataset
 from nas.errors import UserError
 from nas.files import write_json
-from nas.results.reading import FORMAT, lengths
+from nas.results.reading import FORMAT
 from nas.results.run_folder import RESULTS
-from nas.results.summary import by_class
-from nas.results.tables import metric_name, training_length
-from nas.results.verdicts import Entrant, scores
+from nas.results.summary import summarize_training
+from nas.results.verdicts import Entrant, Training, scores
+from nas.starts.limits import Limits, with_exits
 from nas.study.exporting import complete, export
-from nas.study.latency import Latencies
-from nas.study.parents import fetch
-from nas.study.session import open_run, print_plan, show_data
+from nas.study.session import is_settled, open_run, print_plan, show_data
 from nas.study.setup import Setup, set_up
 from nas.tracking.publish import check, log_training
 from nas.training.choice import choose_device
 from nas.training.devices import describe
-from nas.training.job import IMAGENET, SCRATCH, Job, Outcome
+from nas.training.job import Job, Outcome
 from nas.training.parallel import from_first, process_group, rank, world_size
 from nas.training.store import Store
 from nas.training.trainer import Trainer
@@ -42,34 +41,38 @@ def train_one(settings: TrainSettings, source: Source) -> None:
                 _train(*order, device)
             return
         setup, job = _prepare(settings, source)
-        with open_run(setup, architecture=job.architecture.fingerprint) as config:
-            flops, params = map(format_amount, cost(job.architecture))
+        if is_settled(setup, architecture=job.design.key):
+            print(summarize_training(json.loads((setup.run / RESULTS).read_bytes()), setup.run))
+            from_first(None)
+            return
+        with open_run(setup, architecture=job.design.key) as config:
             processes = f"{world_size()} processes on " if world_size() > 1 else ""
-            parents = (
-                [] if job.init in (SCRATCH, IMAGENET) else [setup.parent_job(job.architecture)]
-            )
-            print_plan(
-                setup,
-                f"{source.name} with {flops} FLOPs and {params} parameters",
-                f"{job.images:,} images"
-                + "".join(f", after {each.images:,} for its uncut parent" for each in parents),
-                processes + describe(device),
-            )
+            length = f"{job.images:,} images"
+            print_plan(setup, _network(source, job), length, processes + describe(device))
             show_data(setup)
-            store = Store(setup.run)
-            if job.init != SCRATCH:
-                fetch(setup, setup.parent_job(job.architecture), settings.weights)
-            for each in [*parents, job]:
+            setup.fetch(job, settings.weights)
+            store, outcomes = Store(setup.run), {}
+            for each in [job, *job.branches]:
                 outcome = store.get(each) if store.weights(each).exists() else None
-                outcome = outcome or _train(*from_first((setup, each)), device)
+                order = setup.dataset, store, each, 60 * settings.checkpoint_minutes
+                outcome = outcome or _train(*from_first(order), device)
                 assert outcome is not None
+                outcomes[each] = outcome
                 if outcome.failure:
                     break
             from_first(None)
-            assert outcome is not None
-            if outcome.failure:
-                raise UserError(f"{outcome.failure}; try a lower recipe.learning_rate")
-            _finish(setup, config, job, outcome)
+            if failure := next((o.failure for o in outcomes.values() if o.failure), None):
+                raise UserError(f"{failure}; try a lower recipe.learning_rate")
+            _finish(setup, config, outcomes)
+
+
+def _network(source: Source, job: Job) -> str:
+    flops, params = map(format_amount, cost(job.architecture))
+    text = f"{source.name} with {flops} FLOPs and {params} parameters"
+    if narrowing := job.narrowing:
+        limits = Limits(narrowing.flops, narrowing.params, narrowing.latency_ms)
+        text += f", narrowed to {limits} with {narrowing.widths} widths"
+    return text
 
 
 def _prepare(settings: TrainSettings, source: Source) -> tuple[Setup[TrainSettings], Job]:
@@ -81,23 +84,25 @@ def _prepare(settings: TrainSettings, source: Source) -> tuple[Setup[TrainSettin
         )
     if source.stored and settings.data.size == "auto":
         settings = replace(settings, data=replace(settings.data, size=source.stored.size))
-    setup = set_up(settings, f"train-{source.name}", with_budget=False)
+    setup = set_up(settings, f"train-{source.name}", source.family, with_budget=False)
     if source.stored and source.stored.parent and not setup.task.pretrained:
         setup.notes.append(
             "the network came from ImageNet weights, but only init=pretrained starts from them"
         )
-    architecture = source.realize(setup.task, settings.budget)
-    is_timms = isinstance(architecture, TimmModel)
-    if is_timms and settings.recipe.auxiliary:
+    budget = setup.settings.budget
+    flops = None if budget.flops == "auto" else setup.budget.flops
+    limits = Limits(flops, budget.params, budget.latency_ms, setup.latencies.of)
+    design = with_exits(setup.start.design(source, limits), budget.also)
+    if isinstance(design.architecture, TimmModel) and settings.recipe.auxiliary:
         setup.notes.append("a timm model is trained without auxiliary classifiers")
-    make_job = setup.direct_job if is_timms and setup.task.pretrained else setup.final_job
-    return setup, replace(make_job(architecture, setup.images, keep_weights=True), test=True)
+    return setup, setup.job(design, keep_weights=True, test=True)
 
 
-def _train(setup: Setup[TrainSettings], job: Job, device: torch.device) -> Outcome | None:
-    seconds = 60 * setup.settings.checkpoint_minutes
-    trainer = Trainer(setup.dataset, device, Store(setup.run), seconds)
-    label = "Training" if job.test else "Fine-tuning the parent"
+def _train(
+    dataset: Dataset, store: Store, job: Job, checkpoint_seconds: float, device: torch.device
+) -> Outcome | None:
+    trainer = Trainer(dataset, device, store, checkpoint_seconds)
+    label = "Training" if (name := _export_name(job)) == "best" else f"Cooling down at {name}"
     style = label + ": {percentage:3.0f}% {bar} {elapsed}, {remaining} to go"
     with tqdm(total=1, bar_format=style, disable=rank() > 0, leave=False, mininterval=1) as bar:
         try:
@@ -106,34 +111,39 @@ def _train(setup: Setup[TrainSettings], job: Job, device: torch.device) -> Outco
             raise UserError("out of memory; try a smaller recipe.batch_size or data.size") from None
 
 
-def _finish(setup: Setup[TrainSettings], config: Config, job: Job, outcome: Outcome) -> None:
-    latencies = Latencies(setup.run)
-    latencies.measure([job.architecture])
-    facts = export(setup, "best", job, latencies)
-    entrant = Entrant(0, "trained", job.architecture, "", [(job, outcome)])
-    length = {"images": job.images} if job.init == IMAGENET else lengths(config["recipe"])
+def _export_name(job: Job) -> str:
+    leave_at = job.narrowing and job.narrowing.leave_at
+    return format_amount(leave_at) if leave_at else "best"
+
+
+def _finish(setup: Setup[TrainSettings], config: Config, outcomes: dict[Job, Outcome]) -> None:
+    store, latencies, limit = Store(setup.run), setup.latencies, setup.settings.budget.latency_ms
+    networks = [store.trained_architecture(*training) for training in outcomes.items()]
+    latencies.measure(networks)
+    is_too_slow = limit and not latencies.confirm(networks[0], limit)
+    exports = {_export_name(j): export(setup, _export_name(j), j, latencies) for j in outcomes}
+    (job, outcome), facts = next(iter(outcomes.items())), exports["best"]
+    entrant = Entrant(0, "trained", job.design, "", [Training(job, outcome, networks[0])])
     results = {
         "format": FORMAT,
         "command": "train",
         "metric": setup.settings.metric,
         "data": setup.data_summary(),
-        "training": length | {"seconds": outcome.seconds, "curve": outcome.curve},
+        "training": {"images": job.images, "seconds": outcome.seconds, "curve": outcome.curve},
         "test_top5": outcome.test_top5,
-        "per_class": (per_class := scores(entrant, setup.dataset)["per_class"]),
-        "exports": {"best": facts},
+        "per_class": scores(entrant, setup.dataset)["per_class"],
+        "exports": exports,
     }
     write_json(setup.run / RESULTS, results)
-    complete(setup, "best")
-
-    top5 = "" if outcome.test_top5 is None else f" (top-5 {outcome.test_top5:.1%})"
-    print(
-        f"After {training_length(results)}, {metric_name(results)} is {outcome.val_accuracy:.1%} "
-        f"on validation and {outcome.test_accuracy:.1%}{top5} on the test split. "
-        "One FLOP is one multiply-add."
-    )
-    if job.balanced:
-        print("\n".join(by_class(results, {"accuracy": per_class})))
-    print(f"Exported to {Path(setup.run, 'export', 'best')}", flush=True)
+    for name in exports:
+        complete(setup, name)
+    print(summarize_training(results, setup.run), flush=True)
     summary = {key: facts[key] for key in ("val_accuracy", "flops", "params", "latency_ms")}
     del config["command_line"]
     log_training(setup.settings.wandb, setup.run, config, outcome.curve, job.images, summary)
+    if is_too_slow:
+        raise UserError(
+            f"the exported network takes {facts['latency_ms']:.3g} ms, which is over "
+            f"budget.latency_ms={limit:g}; if this machine was busy, delete "
+            f"{setup.run / 'latency.json'} and repeat the command to time it again"
+        )

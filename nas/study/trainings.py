@@ -80,9 +80,11 @@ class Trainings:
     def best_of(self, choices: Iterable[list[Job]]) -> list[Job | str]:
         """From each list, the job with the best validation score, or why that is not known."""
         choices = list(choices)
-        outcomes = self.run_all(job for jobs in choices for job in jobs)
+        outcomes = self.run_all(job for jobs in choices if len(jobs) > 1 for job in jobs)
 
         def best(jobs: list[Job]) -> Job | str:
+            if len(jobs) == 1:
+                return jobs[0]
             failures = [failure for job in jobs if (failure := outcomes[job.key].failure)]
             # A job that a fault of the machine stopped might have been the best.
             faults = [failure for failure in failures if failure != DIVERGED]

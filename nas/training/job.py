@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from nas.data.augmentation import Augmentation
-from nas.training.narrowing.schedule import Narrowing
+from nas.training.narrowing.schedule import Narrowing, stops
 from nas.training.recipe import Recipe
-from search_spaces import AnyArchitecture, Architecture
+from search_spaces import AnyArchitecture, Architecture, cost
 
 # Keyed even at their defaults. Any other field is keyed only once it is set, so that adding one
 # leaves the keys of stored trainings as they are.
@@ -19,7 +19,39 @@ DIVERGED = "the loss diverged"
 
 
 @dataclass(frozen=True)
+class Design:
+    """A network to train: the architecture that it starts as, and what that is narrowed to."""
+
+    architecture: AnyArchitecture
+    narrowing: Narrowing | None = None
+
+    @cached_property
+    def key(self) -> str:
+        """Without narrowing, the architecture's fingerprint."""
+        fingerprint = self.architecture.fingerprint
+        return _digest([fingerprint, _keyed(self.narrowing)]) if self.narrowing else fingerprint
+
+    @cached_property
+    def flops(self) -> int:
+        """The most that the trained network can cost."""
+        start = cost(self.architecture).flops
+        return min(self.narrowing.flops or start, start) if self.narrowing else start
+
+    @cached_property
+    def mean_flops(self) -> float:
+        """What it costs on average while it trains."""
+        start, steps = cost(self.architecture).flops, 100
+        flops = [float(start)] * steps
+        if self.flops < start:
+            for stop in stops(Narrowing("even", self.flops), {"flops": start}, steps):
+                flops[stop.step :] = [stop.limits["flops"]] * (steps - stop.step)
+        return sum(flops) / steps
+
+
+@dataclass(frozen=True)
 class Job:
+    """One training to be done. Equal jobs have equal outcomes, and so are stored by `key`."""
+
     architecture: AnyArchitecture
     data: str
     """The data set's fingerprint."""
@@ -37,6 +69,10 @@ class Job:
     """Or `IMAGENET`."""
     narrowing: Narrowing | None = None
     """With it, `architecture` is only what the training starts from."""
+
+    @property
+    def design(self) -> Design:
+        return Design(self.architecture, self.narrowing)
 
     @property
     def steps(self) -> int:
@@ -65,7 +101,7 @@ class Job:
 
     @cached_property
     def key(self) -> str:
-        return hashlib.sha256(json.dumps(self.identity, sort_keys=True).encode()).hexdigest()[:20]
+        return _digest(self.identity)
 
     def at_rate(self, factor: float) -> Self:
         """The same training with its learning rates multiplied."""
@@ -92,6 +128,10 @@ class Job:
         if narrowing := plain["narrowing"]:
             parts["narrowing"] = Narrowing(**narrowing | {"exits": tuple(narrowing["exits"])})
         return cls(**plain | parts)
+
+
+def _digest(content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:20]
 
 
 def _keyed(options: Augmentation | Recipe | Narrowing) -> dict[str, object]:

@@ -6,7 +6,7 @@ A new field needs a default that trains as before: stored runs are keyed without
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from annotated_types import Ge, Gt, Le, Lt
+from annotated_types import Ge, Gt, Lt
 
 
 @dataclass(frozen=True)
@@ -31,5 +31,3 @@ class Recipe:
     auxiliary_weight: Annotated[float, Gt(0)] = 0.4
     freeze_norm: bool = False
     """Whether normalization keeps the statistics that it inherited, and ignores the batch's."""
-    distill: Annotated[float, Ge(0), Le(1)] = 0.0
-    """The share of the loss that comes from imitating the fine-tuned parent."""

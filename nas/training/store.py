@@ -28,10 +28,6 @@ class Store:
         write_json(self._trainings / f"{job.key}.json", record)
         self.checkpoint(job).unlink(missing_ok=True)
 
-    @property
-    def is_empty(self) -> bool:
-        return not any(self._trainings.glob("[!.]*.json"))
-
     def weights(self, job: Job) -> Path:
         return self._trainings / f"{job.key}.safetensors"
 

@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save
 
 from nas.data.batches import Split
 from nas.data.dataset import Dataset
+from nas.network.layouts import central_taps
 from nas.network.plain import Network
 from nas.training.checkpoints import Checkpoint, standalone
 from nas.training.devices import room_for_images, training_dtype
@@ -93,7 +94,11 @@ class Trainer:
         if job.init == SCRATCH:
             return initialized(job.architecture, job.recipe.start)
         network = Network(job.architecture)
-        network.load_state_dict(load_file(self._store.start(job)))
+        weights = load_file(self._store.start(job))
+        for name, own in network.state_dict().items():
+            if own.ndim == 4:  # the tree may lack the taps that only see padding
+                weights[name] = central_taps(weights[name], (own.shape[2], own.shape[3]))
+        network.load_state_dict(weights)
         return network
 
     def _complete(self, job: Job, training: Training, pulse: Pulse) -> None:

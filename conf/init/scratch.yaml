@@ -1,0 +1,3 @@
+# @package _global_
+init: scratch
+widths: null

@@ -1,0 +1,127 @@
+"""Starting from random weights: any shape can be built, at one width that fits the budget."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import ClassVar
+
+from nas.config.architectures import Source
+from nas.config.settings import Settings
+from nas.errors import UserError
+from nas.starts.limits import Limits
+from nas.starts.start import Baseline, Openings, Reach, Start
+from nas.training.job import Design
+from search_spaces import Space, TimmModel, cost, reference
+from search_spaces.assembly import fit_knobs, knobs_of
+from search_spaces.baselines import SHALLOWEST, Rescaling, other_families, rescalings
+from search_spaces.budget import NARROWEST, WIDEST
+from search_spaces.families import FAMILIES
+from search_spaces.knobs import Knobs
+from search_spaces.ranges import Interval
+from search_spaces.space import UNION_MOBILE, Point
+
+WIDER_START = 3
+"""A network that is narrowed from scratch starts at this many times its budget."""
+_SMALLEST_PHOTOGRAPH, _ENOUGH_IMAGES = 64, 20_000
+
+
+class Scratch(Start):
+    """`init=scratch`."""
+
+    epochs = 50
+    most_images: ClassVar = {"cpu": 40_000, "gpu": 500_000}
+
+    @classmethod
+    def check(cls, settings: Settings, network: str) -> None:
+        if settings.weights:
+            raise UserError("weights= needs init=pretrained")
+        if settings.recipe.freeze_norm:
+            raise UserError("recipe.freeze_norm needs init=pretrained")
+
+    def advice(self, images: int) -> list[str]:
+        are_photographs = self.task.channels == 3 and self.task.size >= _SMALLEST_PHOTOGRAPH
+        if are_photographs and images < _ENOUGH_IMAGES:
+            return ["with this few photographs, init=pretrained usually scores higher"]
+        return []
+
+    def design(self, source: Source, limits: Limits) -> Design:
+        if self.widths is None:
+            return Design(self._fitted_source(source, limits))
+        if not limits.is_set:
+            raise UserError(f"widths={self.widths} needs a budget, such as budget.flops=20M")
+        start = self._fitted_source(source, limits.times(WIDER_START))
+        if isinstance(start, TimmModel):
+            raise UserError("a timm model cannot be narrowed; leave widths= out")
+        return self._narrowed(source.name, start, limits, self.widths)
+
+    def check_search(self, space: Space, principles: Sequence[str]) -> None:
+        if self.widths:
+            raise UserError("in a search, widths= needs init=pretrained")
+
+    def reach(self, space: Space) -> Reach:
+        task = self.task
+        return Reach(
+            self.lowest_flops(space, space.cheapest(task)),
+            cost(space.architecture(space.dearest(task), task, WIDEST)).flops,
+            cost(space.architecture(space.cheapest(task, "params"), task, NARROWEST)).params,
+        )
+
+    def lowest_flops(self, space: Space, point: Point) -> int:
+        return cost(space.architecture(point, self.task, NARROWEST)).flops
+
+    def candidate(self, space: Space, point: Point, limits: Limits) -> Design | None:
+        architecture = space.fit(point, self.task, limits.budget)
+        if architecture is None or not limits.is_fast_enough(architecture):
+            return None
+        return Design(architecture)
+
+    def openings(self, space: Space, costs: Sequence[float]) -> Openings:
+        """The family's network made shallow, at each stride: most random shapes are far worse."""
+        shallow = (option for option in rescalings(space, self.task) if option.depths == SHALLOWEST)
+        first, *others = (space.nearest(option.knobs(self.task.size)) for option in shallow)
+        if UNION_MOBILE in other_families(space):  # chance would never draw it in every part
+            others.append(space.nearest(knobs_of(FAMILIES[UNION_MOBILE], self.task.size)))
+        # The cheaper openings keep the sizes only, so that they also try other modules.
+        sizes = {k: v for k, v in first.items() if isinstance(space.ranges[k], Interval)}
+        budget, *lower = costs
+        trials: list[tuple[float, Point]] = [
+            (budget, first),
+            *((flops, sizes) for flops in lower),
+            *((budget, point) for point in others),
+        ]
+        return Openings(trials, {k: v for k, v in sizes.items() if k.endswith(".depth")})
+
+    def fitted(self, family: str, limits: Limits, *, fill: bool) -> Baseline:
+        if design := self._fit(knobs_of(FAMILIES[family], self.task.size), limits, fill):
+            return Baseline(family, design, "at the largest width that fits")
+        narrowest = reference(family, **asdict(self.task), width=NARROWEST)
+        return Baseline(family, None, f"at its narrowest it {limits.excess(narrowest)}")
+
+    def at_published_widths(
+        self, family: str, limits: Limits, *, is_full_budget: bool
+    ) -> list[Baseline]:
+        if limits.allow(unchanged := reference(family, **asdict(self.task))):
+            return [Baseline(f"{family}_unchanged", Design(unchanged), "published widths")]
+        return []
+
+    def rescalings(
+        self, space: Space, limits: Limits, *, fill: bool, like: Design | None = None
+    ) -> dict[Design, str]:
+        """In the union's second round, every other family tries the best depth and stride."""
+        options = self._fit_each(rescalings(space, self.task), limits, fill)
+        if like is not None:
+            others = (options[like]._replace(family=family) for family in other_families(space))
+            options = self._fit_each(others, limits, fill) | options
+        return {design: str(option) for design, option in options.items()}
+
+    def _fit_each(
+        self, options: Iterable[Rescaling], limits: Limits, fill: bool
+    ) -> dict[Design, Rescaling]:
+        fitted: dict[Design, Rescaling] = {}
+        for option in options:
+            if design := self._fit(option.knobs(self.task.size), limits, fill):
+                fitted.setdefault(design, option)
+        return fitted
+
+    def _fit(self, knobs: Knobs, limits: Limits, fill: bool) -> Design | None:
+        fitted = fit_knobs(knobs, self.task, limits.budget, limits.is_fast_enough, fill=fill)
+        return Design(fitted) if fitted else None
