@@ -61,7 +61,8 @@ def write_search(run, trials, finished=True):
         **{"format": 1, "space": "inception_v3", "metric": "accuracy", "finished": finished},
         "run": {"id": "abc123", "name": run.name, "command": "the-command", "hardware": "a-cpu"},
         "budget": {"flops": 2_000_000, "params": None},
-        **{"data": {"fingerprint": "data"}, "training": {"images": 400}},
+        "data": {"fingerprint": "data", "preprocessing": {"size": 32}},
+        "training": {"images": 400},
         **{"trials": trials, "front": [best["number"]]},
         **{key: value if finished else type(value)() for key, value in ending.items()},
     }
