@@ -32,9 +32,12 @@ def pictures(dataset, split):
 def test_the_bundled_subset_is_small_balanced_and_disjoint():
     assert sum(path.stat().st_size for path in fashion_subset.FOLDER.iterdir()) <= 6_000_000
     dataset, _ = load()
-    counts = [np.bincount(dataset.split(name).labels).tolist() for name in SPLITS]
+    whole, _ = load("data.near_copies=false")
+    counts = [np.bincount(whole.split(name).labels).tolist() for name in SPLITS]
     assert counts == [[1105] * 10, [195] * 10, [250] * 10]
-    assert len(set.union(*(pictures(dataset, name) for name in SPLITS))) == 15_500
+    assert len(set.union(*(pictures(whole, name) for name in SPLITS))) == 15_500
+    assert pictures(dataset, "test") == pictures(whole, "test")
+    assert 0 < len(pictures(whole, "train") - pictures(dataset, "train")) < 20
 
 
 def test_the_search_seed_leaves_the_split_alone(tmp_path, write_classes):
@@ -99,9 +102,7 @@ def test_no_image_is_on_two_sides(tmp_path, write_classes):
         (lambda root: (root / "empty").mkdir(), "hold no images: 'empty'"),
         (lambda root: shutil.rmtree(root / "red"), "two or more classes; it has only 'green'"),
         (lambda root: [p.unlink() for p in root.glob("red/00[2-9]*")], "too few.*'red'"),
-        (lambda root: (root / "train/cat").mkdir(parents=True), "either class folders, or train"),
-        (lambda root: [(root / a / b).mkdir() for a in ("red", "green") for b in "xy"], "'x', 'y'"),
-        (lambda root: Image.new("F", (8, 8)).save(root / "red/f.tif"), r"f.tif \(32-bit"),
+        (lambda root: (root / "train/cat").mkdir(parents=True), "hold no images: 'train'"),
         (lambda root: (root / "red/up").symlink_to(root), "up links to a folder that contains"),
         (shutil.rmtree, "is not a folder"),
     ],

@@ -14,6 +14,7 @@ from test_data import load, pixels_of, random_images
 
 from nas.data import archives, cache, decoding, sources
 from nas.data.dataset import SPLITS, Dataset
+from nas.data.recorded import load_for_run
 from nas.errors import UserError
 from nas.exports.folder import Classifier
 from search_spaces import reference
@@ -55,12 +56,14 @@ def released_cases(root, write_classes):
 
 
 def test_runs_of_the_first_release_find_the_same_data(tmp_path, write_classes):
-    found = [load(*case)[0] for case in released_cases(tmp_path, write_classes)]
-    assert [(d.fingerprint, d.preprocessing.mean, d.preprocessing.std) for d in found] == [
+    expected = [
         ("0feeed3480a30504", [0.2852], [0.3534]),
         ("28097da7a4763d84", [0.4359, 0.3897, 0.3837], [0.2158, 0.2115, 0.2114]),
         ("0b85b746c76a5e8e", [0.4038], [0.0771]),
     ]
+    for case, then in zip(released_cases(tmp_path, write_classes), expected, strict=True):
+        found, _ = load_for_run(settings_for(*case).data, 64, tmp_path / "run", then[0])
+        assert (found.fingerprint, found.preprocessing.mean, found.preprocessing.std) == then
 
 
 @pytest.mark.parametrize("kind", ["zip", "tar", "gztar", "bztar", "xztar"])
@@ -123,9 +126,6 @@ def test_arrays_in_any_layout_equal_the_folder(tmp_path, clean):
     planes = pixels.transpose(0, 3, 1, 2) / 255
     np.savez(tmp_path / "b.npz", X_train=planes, y_train=np.eye(3)[labels], classes=names)
     assert fingerprint(tmp_path / "a.npz") == fingerprint(tmp_path / "b.npz") == clean[1]
-    np.savez(tmp_path / "c.npz", x=planes - 0.5, y=labels)
-    with pytest.raises(UserError, match=r"run from -0\.5"):
-        fingerprint(tmp_path / "c.npz")
 
 
 def test_hugging_face_data_equals_the_folder(tmp_path, clean, monkeypatch):
@@ -155,7 +155,7 @@ def test_imagenet_is_cut_down_by_a_class_list(tmp_path, write_classes):
     shutil.copytree(path / "val" / ids[0], path / "test")
     (tmp_path / "two.txt").write_text(f"{ids[2]} great white shark\n\n{ids[0]}\n")
     dataset, notes = load(f"data.path={path}", f"data.classes={tmp_path / 'two.txt'}")
-    assert dataset.classes == ids[::2]
+    assert dataset.classes == (ids[2], ids[0])
     assert dataset.summary()["class_counts"] == {"train": [17] * 2, "val": [3] * 2, "test": [2] * 2}
     assert "'test/' has no class folders, so it is not used" in notes
 
@@ -274,10 +274,10 @@ def test_folders_inside_the_classes_can_be_the_groups(root, tmp_path):
         (path.parent / path.stem[-1]).mkdir(exist_ok=True)
         path.rename(path.parent / path.stem[-1] / path.name)
     (root / "red/scan.jp2").write_text("?")
-    with pytest.raises(UserError, match=r"give data.group='/\(.\+\)/'"):
+    with pytest.raises(UserError, match=r"data\.level=1 gives 3"):
         fingerprint(root)
     dataset, notes = load(f"data.path={root}", "data.group=/(.+)/")
-    assert (
-        len({(row["name"].split("/")[1], row["split"]) for row in table(dataset, tmp_path)}) == 10
-    )
+    used = [row for row in table(dataset, tmp_path) if row["split"]]
+    assert len({(row["name"].split("/")[1], row["split"]) for row in used}) == 10
+    assert fingerprint(root, "data.level=1") == dataset.fingerprint
     assert notes[0] == "other files in the class folders are not used: 'red/scan.jp2'"

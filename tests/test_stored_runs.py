@@ -13,6 +13,9 @@ from helpers import PROJECT, Pretend, command, results_of, settings_for
 from PIL import Image
 
 import nas
+from nas.data.recorded import load_for_run
+from nas.data.sources import load_dataset
+from nas.errors import UserError
 from nas.study import coordinator
 from nas.study.plan import Plan
 
@@ -128,3 +131,28 @@ def test_an_unfinished_search_is_reported_and_goes_on(stored):
     for old, new in zip(before["trials"], after["trials"], strict=False):
         assert (new["fingerprint"], new["first_score"]) == (old["fingerprint"], old["first_score"])
     assert nas.load(run / "export/best").classes == ["1", "10", "2"]
+
+
+def test_a_stored_run_keeps_its_data_where_a_new_one_differs_but_notices_new_images(stored):
+    data, before = (
+        settings_for(f"data.path={stored / 'photos'}", "data.size=16").data,
+        stored / "v3",
+    )
+    then = results_of(before)["data"]
+    kept, _ = load_for_run(data, 64, before, then["fingerprint"])
+    assert kept.summary() | {"notes": then["notes"]} == then
+    new, _ = load_dataset(data, 64)
+    assert new.classes == ("1", "2", "10") and new.fingerprint != kept.fingerprint
+    Image.new("RGB", (16, 16)).save(stored / "photos/2/new.png")
+    with pytest.raises(UserError, match=r"other images or labels, such as '2/new\.png'"):
+        load_for_run(data, 64, before, then["fingerprint"])
+
+
+def test_a_stored_search_is_compared_again_on_its_own_splits(stored):
+    before = results_of(stored / "union")["data"]
+    command("compare", "run=union", "device=cpu", "workers=1", cwd=stored)
+    export = json.loads((stored / "union/export/compare_1/metadata.json").read_bytes())
+    assert (export["classes"], export["preprocessing"]) == (
+        ["1", "10", "2"],
+        before["preprocessing"],
+    )

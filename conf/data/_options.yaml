@@ -14,3 +14,6 @@ image_column: null
 label_column: null
 split_column: null
 group_column: null
+level: null
+exclude: null
+near_copies: true

@@ -10,7 +10,9 @@ from nas.errors import UserError, without_passwords
 TRAINING_OPTIONS = """
 Images
   data=fashion_subset|fashion_mnist|cifar10|cifar100    (default: the bundled fashion_subset)
-  data.path=PATH                class folders, a zip or tar of them, a CSV, an .npz or Parquet
+  data.path=PATH                class folders, a zip or tar of them, a table, an .npz or Parquet
+  data.level=1|2|last           which of nested folders are the classes
+  data.exclude='*_mask.png'     files or folders to leave out
   data.size=64                  the side of the training images, in pixels
   augment=none|light|strong     mirroring with shifts, or with random-resized crops
   data.vflip=true data.rotate=15 data.jitter=0.2        upside down, degrees, colours

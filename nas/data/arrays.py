@@ -8,15 +8,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 from numpy.typing import NDArray
 
 from nas.data import fashion_subset
 from nas.data.archives import DAMAGED
-from nas.data.listing import SPLIT_NAMES, Entry, Listing, arrange
+from nas.data.columns import Columns, as_cell, find_column, question_about_ids
+from nas.data.listing import SPLIT_NAMES, Entry, Found
+from nas.data.settings import DataSettings
 from nas.errors import UserError, some
 
 _TORCHVISION = {"fashion_mnist": "FashionMNIST", "cifar10": "CIFAR10", "cifar100": "CIFAR100"}
+_MOST_BANDS = 32
 _ROLES = {
     **dict.fromkeys(("x", "image", "images", "imgs", "data"), "images"),
     **dict.fromkeys(("y", "label", "labels", "target", "targets"), "labels"),
@@ -24,8 +26,11 @@ _ROLES = {
     **dict.fromkeys(("classes", "classnames", "labelnames"), "classes"),
 }
 
+_Arrays = dict[tuple[str, str], tuple[str, NDArray[Any]]]
+"""Each array's name and values, by its role and split. An unknown role is what its name says."""
 
-def list_built_in(name: str, downloads: Path, wanted: list[str] | None) -> Listing:
+
+def list_built_in(name: str, downloads: Path) -> Found:
     entries: list[Entry] = []
     classes: Sequence[str]
     for split in ("train", "test"):
@@ -36,40 +41,57 @@ def list_built_in(name: str, downloads: Path, wanted: list[str] | None) -> Listi
             (pixels, labels), classes = fashion_subset.read(split), fashion_subset.CLASSES
         names = [classes[label] for label in np.asarray(labels).tolist()]
         entries += _entries(split, _channels_last(name, pixels), names, [""] * len(names))
-    return arrange(entries, wanted, order=classes)
+    return Found(entries, named_classes=classes, is_ordered=True)
 
 
-def list_npz(path: Path, wanted: list[str] | None) -> Listing:
-    arrays, unused = _load(path)
+def list_npz(path: Path, settings: DataSettings) -> Found:
+    arrays = _load(path)
     _, names = arrays.pop(("classes", "train"), ("", None))
     for key, others in [arrays.pop(role) for role in list(arrays) if role[0] == "classes"]:
         if names is None or not np.array_equal(names, others):
             raise UserError(f"{path}: {key} differs from the classes of train; keep one list")
-    splits = sorted({split for _, split in arrays} | {"train"})
+    splits = sorted({split for role, split in arrays if role in _ROLES.values()} | {"train"})
     if any(("images", split) not in arrays for split in splits):
         raise UserError(
             f"{path} needs arrays named images and labels, or x_train, y_train, x_test and so on; "
-            f"it has {some([key for key, _ in arrays.values()] + unused)}"
+            f"it has {some([key for key, _ in arrays.values()])}"
         )
-    scale = _scale([arrays["images", split] for split in splits])
-    entries: list[Entry] = []
-    order = (
-        []
-        if names is None
-        else distinct([str(n) for n in _column("classes", names.ravel(), names.size)])
-    )
-    for split in splits:
-        key, images = arrays["images", split]
-        images = _channels_last(key, images)
-        labels, groups = (
-            _column(*arrays[role, split], len(images)) if (role, split) in arrays else None
-            for role in ("labels", "groups")
-        )
-        labels = labels or [None] * len(images)
-        pixels = images if images.dtype == np.uint8 else [_bytes(i * scale) for i in images]
-        entries += _entries(split, pixels, class_names(labels, order), groups or [""] * len(images))
-    notes = [f"arrays not used: {some(unused)}"] if unused else []
-    return arrange(entries, wanted, notes, order or in_natural_order(entries))
+    images = _of_one_type([arrays.pop(("images", split)) for split in splits])
+    counts = dict(zip(splits, map(len, images), strict=True))
+    order = []
+    if names is not None:
+        order = distinct([str(name) for name in _column("classes", names.ravel(), names.size)])
+    found = Found([], named_classes=order, is_ordered=True)
+
+    labels: list[str] = []
+    for split, count in counts.items():
+        own = arrays.pop(("labels", split), None)
+        labels += class_names(_column(*own, count), order) if own else [""] * count
+    columns = _other_columns(arrays, counts)
+    if group := find_column("group", columns, settings, [*columns.keys() & {"groups"}]):
+        groups = columns[group]
+    else:
+        groups, found.question = [""] * len(labels), question_about_ids(columns, labels, settings)
+    for split, pixels in zip(splits, images, strict=True):
+        own_rows = slice(len(found.entries), len(found.entries) + len(pixels))
+        found.entries += _entries(split, pixels, labels[own_rows], groups[own_rows])
+    found.typed_at = {} if order else dict.fromkeys(sorted(set(labels) - {""}), str(path))
+    if unused := [key for (role, _), (key, _) in arrays.items() if role != group]:
+        found.notes.append(f"arrays not used: {some(unused)}")
+    return found
+
+
+def _other_columns(arrays: _Arrays, counts: dict[str, int]) -> Columns:
+    """The arrays with one value for each image, through all splits."""
+    columns: Columns = {}
+    for role in dict.fromkeys(role for role, _ in arrays):
+        cells: list[str] = []
+        for split, count in counts.items():
+            key, values = arrays.get((role, split), ("", np.empty(0)))
+            fits = (role == "groups" and key) or values.shape in ((count,), (count, 1))
+            cells += map(as_cell, _column(key, values, count)) if fits else [""] * count
+        columns |= {role: cells} if any(cells) else {}
+    return columns
 
 
 def distinct(names: list[str]) -> list[str]:
@@ -84,9 +106,11 @@ def class_names(labels: list[Any], names: Sequence[str]) -> list[str]:
     is_unknown = bool(names) or not any(label == 1 for label in labels) or 0 in labels
 
     def name(label: Any) -> str:
+        if isinstance(label, list) and len(label) == 1:
+            [label] = label
         if isinstance(label, float) and label.is_integer():
             label = int(label)
-        if label is None or (label == -1 and is_unknown):
+        if label is None or label != label or (label == -1 and is_unknown):
             return ""
         if not isinstance(label, int | str):
             raise UserError(f"a label must be one whole number or name, not {label!r:.60}")
@@ -94,28 +118,14 @@ def class_names(labels: list[Any], names: Sequence[str]) -> list[str]:
             raise UserError(f"the label {label!r} is not among the {len(names)} named classes")
         return names[label] if names and isinstance(label, int) else str(label).strip()
 
-    return list(map(name, labels))
-
-
-def group_name(group: Any) -> str:
-    """Empty for a missing value."""
-    return "" if group is None or group != group else str(group)
-
-
-def in_natural_order(entries: list[Entry]) -> list[str]:
-    """Classes 0 to n keep their numbers as a network's outputs."""
-    names = sorted({entry[1] for entry in entries})
-    return sorted(names, key=lambda name: int(name) if name.isdecimal() else -1)
+    return [name(label) for label in labels]
 
 
 def _entries(
-    split: str, pixels: Iterable[NDArray[np.uint8]], labels: list[str], groups: list[Any]
+    split: str, pixels: Iterable[NDArray[Any]], labels: list[str], groups: list[str]
 ) -> list[Entry]:
     rows = enumerate(zip(pixels, labels, groups, strict=True))
-    return [
-        (f"{split}/{n}", label, split, group_name(group), image)
-        for n, (image, label, group) in rows
-    ]
+    return [(f"{split}/{n}", label, split, group, image) for n, (image, label, group) in rows]
 
 
 def _download(name: str, split: str, root: Path) -> Any:
@@ -128,10 +138,10 @@ def _download(name: str, split: str, root: Path) -> Any:
         raise UserError(f"cannot download {name} into {root}: {reason}") from None
 
 
-def _load(path: Path) -> tuple[dict[tuple[str, str], tuple[str, NDArray[Any]]], list[str]]:
-    """Each array and its name by role and split, and the names that have no role."""
-    arrays: dict[tuple[str, str], tuple[str, NDArray[Any]]] = {}
-    unused = []
+def _load(path: Path) -> _Arrays:
+    import psutil
+
+    arrays: _Arrays = {}
     try:
         with zipfile.ZipFile(path) as zipped:
             size = sum(info.file_size for info in zipped.infolist())
@@ -141,51 +151,44 @@ def _load(path: Path) -> tuple[dict[tuple[str, str], tuple[str, NDArray[Any]]], 
             for key in stored:
                 words = re.findall(r"[a-z\d]+", key.lower())
                 split = next((SPLIT_NAMES[w] for w in words if w in SPLIT_NAMES), "train")
-                if not (role := _ROLES.get("".join(w for w in words if w not in SPLIT_NAMES))):
-                    unused.append(key)
-                elif (role, split) in arrays:
+                rest = [word for word in words if word not in SPLIT_NAMES]
+                role = _ROLES.get("".join(rest), "_".join(rest) or key)
+                if (role, split) in arrays:
                     raise ValueError(f"{arrays[role, split][0]!r} and {key!r} both hold {role}")
-                else:
+                try:
                     arrays[role, split] = key, stored[key]
+                except ValueError:  # it is pickled, which is never loaded
+                    if role in _ROLES.values():
+                        raise
+                    arrays[role, split] = key, np.empty(0)
     except (*DAMAGED, ValueError) as error:
         raise UserError(f"cannot read {path}: {error}") from None
-    return arrays, unused
+    return arrays
 
 
-def _scale(arrays: list[tuple[str, NDArray[Any]]]) -> float:
-    """What brings the pixels to 0..255. All splits get the same, however dark one of them is."""
-    keys = some([key for key, _ in arrays])
+def _of_one_type(arrays: list[tuple[str, NDArray[Any]]]) -> list[NDArray[Any]]:
+    """The images of each split, which one window must serve."""
     kinds = {"f" if images.dtype.kind == "f" else images.dtype.str[1:] for _, images in arrays}
     if len(kinds) > 1 or any(images.dtype.kind not in "buif" for _, images in arrays):
+        keys = some([key for key, _ in arrays])
         raise UserError(f"the pixels in {keys} must be numbers of one type, such as uint8")
-    low = np.min([images.min(initial=0) for _, images in arrays])
-    high = np.max([images.max(initial=0) for _, images in arrays])
-    if kinds == {"u2"} and high > 255:
-        return 255 / (2 ** int(high).bit_length() - 1)  # cameras fill 10 to 16 of the bits
-    # Floats a little above 1 are standardized values, and would come out black.
-    if not (low >= 0 and high <= 255) or (kinds == {"f"} and 1.001 < high < 16):
-        raise UserError(
-            f"the pixels in {keys} run from {low:g} to {high:g}; "
-            "they must run from 0 to 1 or to 255, or be uint16"
-        )
-    return 255.0 if high <= 1.001 else 1.0
-
-
-def _bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
-    return values.round().astype(np.uint8)
+    return [_channels_last(key, images) for key, images in arrays]
 
 
 def _channels_last(key: str, images: NDArray[Any]) -> NDArray[Any]:
     if images.ndim == 3 and images.size:
         return images[..., None]
     if images.ndim == 4 and images.size:
-        if images.shape[3] in (1, 3, 4):
+        _, first, middle, last = images.shape
+        if last in (1, 3, 4) or (first == middle and last <= _MOST_BANDS):
             return images
-        if images.shape[1] in (1, 3, 4):
+        if first <= _MOST_BANDS and (middle == last or first < last):
             return images.transpose(0, 2, 3, 1)
+        if last <= _MOST_BANDS:
+            return images
     raise UserError(
         f"{key} has the shape {images.shape}; images must be [image, row, column], "
-        "with or without an axis of 1, 3 or 4 channels"
+        f"with or without an axis of up to {_MOST_BANDS} channels"
     )
 
 

@@ -17,6 +17,8 @@ from nas.errors import UserError
 
 KEPT_DAYS = 7
 """How long after its last use an outdated copy stays, for the runs that still train on it."""
+TAG = "CACHEDIR.TAG"
+"""The file that marks a cache's folders, for backup programs and for our own listing."""
 _SPARE_BYTES = 50 * 10**6
 
 
@@ -30,6 +32,8 @@ def open_entry(cache: Path, source: str, state: str) -> Iterator[tuple[Path, Pat
     home = cache / "images" / source
     try:
         home.mkdir(parents=True, exist_ok=True)
+        if not (home / TAG).exists():
+            (home / TAG).write_text("Signature: 8a477f597d28d172789f06886806bc55\n")
     except OSError as error:
         raise UserError(f"cannot write to data.cache={cache}: {error.strerror}") from None
     for scratch in home.parent.glob("*/scratch"):  # left by a run that was killed, or in use
@@ -69,7 +73,7 @@ def building(folder: Path, scratch: Path) -> Iterator[Path]:
     partial = scratch / f"partial-{folder.name}"
     partial.mkdir()
     yield partial
-    for path in partial.iterdir():
+    for path in filter(Path.is_file, partial.iterdir()):
         with path.open("r+b") as file:
             os.fsync(file.fileno())
     partial.replace(folder)

@@ -7,7 +7,7 @@ import json
 import mmap
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,17 +51,16 @@ class Dataset:
         groups: NDArray[np.int64] | None,
         classes: Sequence[str],
         original_size: str,
-        bits: int,
+        preprocessing: Preprocessing,
     ) -> None:
         """Save all but the pixels, in a folder that is to lie beside their file."""
         for name, images in splits.items():
             np.save(folder / f"{name}.npy", np.stack([images.rows, images.labels]))
         if groups is not None:
             np.save(folder / _TEST_GROUPS, groups[splits["test"].rows])
-        train = splits["train"]
         about = {
             "classes": classes,
-            "preprocessing": asdict(Preprocessing.fit(train.pixels, train.rows)) | {"bits": bits},
+            "preprocessing": preprocessing.to_dict(),
             "fingerprint": _fingerprint(splits, classes),
             "original_size": original_size,
         }
@@ -99,11 +98,11 @@ class Dataset:
                 for name in SPLITS
             },
             "fingerprint": self.fingerprint,
-            "preprocessing": asdict(self.preprocessing),
+            "preprocessing": self.preprocessing.to_dict(),
         }
 
     def write_splits(self, path: Path) -> None:
-        """A CSV of every image's name, class and split, or why it was left out."""
+        """A CSV of every image's name, class, split and group, or why it was left out."""
         write_whole(path, (self.folder / SPLITS_TABLE).read_bytes())
 
 
@@ -126,7 +125,8 @@ def _fingerprint(splits: dict[str, Images], classes: Sequence[str]) -> str:
     digest = hashlib.sha256(json.dumps(classes).encode())
     for pixels, rows, labels in (splits[name] for name in SPLITS):
         digest.update(repr((len(rows), *pixels.shape[1:])).encode())
-        for row in rows.tolist():
-            digest.update(pixels[row].data)
+        step = 1 + 2**20 // pixels[0].size
+        for start in range(0, len(rows), step):
+            digest.update(pixels[rows[start : start + step]].data)
         digest.update(repr(labels.shape).encode() + labels.tobytes())
     return digest.hexdigest()[:16]

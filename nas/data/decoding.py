@@ -7,24 +7,25 @@ import threading
 import time
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from hashlib import blake2b
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
-from statistics import median_low
+from statistics import median_low, mode
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
-from tqdm import tqdm
+from PIL import Image, UnidentifiedImageError
 
 from nas.data.cache import check_space
-from nas.data.preprocessing import to_pixels
+from nas.data.pictures import read_picture
+from nas.data.preprocessing import to_eight_bits, to_square
+from nas.data.window import Extent, Window, bits_of, extent_of, fit_window, serves
 from nas.errors import UserError
 
-_UNREADABLE = Exception  # each of Pillow's decoders raises its own kinds
-_MOST_SPARSE_BITS = 14
+UNREADABLE = Exception  # each of Pillow's decoders raises its own kinds
+_FIRST_LOOK, _WINDOW_SAMPLE = 3, 48
 _SECONDS_WORTH_WORKERS = 2.0
 _BYTES_AT_ONCE = 2**24
 
@@ -37,7 +38,17 @@ class Span(NamedTuple):
     length: int
 
 
-Picture = str | Span | NDArray[np.uint8]
+class Packed(NamedTuple):
+    """A file in an archive or a Parquet table, which only this process can reach."""
+
+    size: int
+    position: int
+    """Such files are quickest to read in this order."""
+    read: Callable[[], bytes]
+
+
+Picture = str | Span | Image.Image | NDArray[Any] | None
+"""None for one that a table lists and that is not there."""
 
 
 class Decoded(NamedTuple):
@@ -47,6 +58,7 @@ class Decoded(NamedTuple):
     """For each image, the first one that has the same pixels."""
     unreadable: list[tuple[int, str]]
     bits: int
+    window: Window | None
 
 
 class _Target(NamedTuple):
@@ -54,48 +66,84 @@ class _Target(NamedTuple):
     size: int
     channels: int
     bits: int
+    window: Window | None
 
 
 class _Outcome(NamedTuple):
     digest: bytes = b""
     size: tuple[int, int] = (0, 0)
     coloured: bool = False
-    peak: int = 0
-    """The largest value of a 16-bit image."""
+    extent: Extent | None = None
+    """Of a picture of more than 8 bits."""
     failure: str = ""
 
 
-def spool(contents: Iterable[bytes], count: int, scratch: Path) -> list[Span]:
-    """Put files that only this process can reach where the workers can read them."""
-    path, spans = scratch / "spool", []
-    with path.open("wb") as file:
-        for content in _progress(contents, count, "Unpacking"):
-            spans.append(Span(path, file.tell(), file.write(content)))
-    return spans
+def unpack(pictures: list[Any], scratch: Path) -> list[Picture]:
+    """Put the packed ones where the workers can read them."""
+    packed = sorted({p for p in pictures if isinstance(p, Packed)}, key=lambda p: p.position)
+    if not packed:
+        return pictures
+    check_space(scratch, sum(file.size for file in packed), "unpacking the images")
+    path, spans = scratch / "spool", {}
+    with path.open("wb") as spool:
+        for file in _progress(packed, len(packed), "Unpacking"):
+            spans[file] = Span(path, spool.tell(), spool.write(file.read()))
+    return [spans[p] if isinstance(p, Packed) else p for p in pictures]
+
+
+def readable(picture: Picture | Packed) -> Any:
+    """The picture as `read_picture` takes it."""
+    if picture is None:
+        raise ValueError("missing")
+    if isinstance(picture, Packed):
+        return io.BytesIO(picture.read())
+    if isinstance(picture, Span):
+        with picture.path.open("rb") as file:
+            file.seek(picture.start)
+            return io.BytesIO(file.read(picture.length))
+    return picture
 
 
 def typical_side(pictures: Sequence[Picture]) -> int:
-    sides = []
+    sides, rare = [], []
     for picture in pictures[:: 1 + len(pictures) // 200]:
-        with suppress(_UNREADABLE), _open(picture) as image:  # decoding lists the unreadable
-            sides.append(min(image.size))
+        if isinstance(picture, np.ndarray | Image.Image):
+            sides.append(min(_size(picture)))
+            continue
+        # Decoding lists the unreadable.
+        with suppress(UNREADABLE), warnings.catch_warnings(action="ignore"):
+            try:
+                with Image.open(readable(picture)) as image:
+                    sides.append(min(image.size))
+            except UnidentifiedImageError:
+                rare.append(picture)
+    # Those of a rarer format must be decoded to be measured, so a few stand for all.
+    if few := [min(_size(picture)) for picture in _read_sample(rare, _FIRST_LOOK)]:
+        sides += [median_low(few)] * len(rare)
     return max(8, median_low(sides or [8]))
 
 
-def decode(pictures: Sequence[Picture], size: int, path: Path, bits: int = 16) -> Decoded:
-    """Write the bytes [image, row, column, channel], with one channel if all images are grey."""
-    channels = 1 if all(isinstance(p, np.ndarray) and p.shape[2] == 1 for p in pictures) else 3
+def decode(
+    pictures: Sequence[Picture], trained: list[int], size: int, path: Path, bits: int | None = None
+) -> Decoded:
+    """Write the bytes [image, row, column, channel], with one channel if all images are grey.
+
+    The window of deep pictures is fitted on the rows in `trained`. With `bits` there is none, and
+    they are read as they were up to 0.2.0.
+    """
+    channels, window = _first_look(pictures, [pictures[row] for row in trained])
     count, length = len(pictures), size * size * channels
     check_space(path.parent, count * length, f"decoding {count:,} images at data.size={size}")
     with path.open("wb") as file:
         file.truncate(count * length)
 
-    target = _Target(path, size, channels, bits)
+    target = _Target(path, size, channels, bits or 16, None if bits else window)
     outcomes = list(_progress(_decode_all(pictures, target), count, "Decoding"))
-    used = max(outcome.peak for outcome in outcomes).bit_length()
-    if bits == 16 and 0 < used <= _MOST_SPARSE_BITS:
-        # A 12-bit camera's pictures would be left with 16 levels of grey.
-        return decode(pictures, size, path, max(8, used))
+    extents = [extent for row in trained if (extent := outcomes[row].extent)]
+    fitted = fit_window(extents, among_bytes=2 * len(extents) < len(trained))
+    if not bits and not serves(window, fitted):
+        target = target._replace(window=fitted)
+        outcomes = list(_progress(_decode_all(pictures, target), count, "Decoding again"))
     if channels == 3 and not any(outcome.coloured for outcome in outcomes):
         _keep_first_channel(path)
         channels = 1
@@ -105,8 +153,29 @@ def decode(pictures: Sequence[Picture], size: int, path: Path, bits: int = 16) -
         _describe([outcome.size for outcome in outcomes if not outcome.failure] or [(0, 0)]),
         [first.setdefault(outcome.digest, row) for row, outcome in enumerate(outcomes)],
         [(row, outcome.failure) for row, outcome in enumerate(outcomes) if outcome.failure],
-        bits,
+        bits or bits_of(target.window),
+        target.window,
     )
+
+
+def _first_look(pictures: Sequence[Picture], trained: Sequence[Picture]) -> tuple[int, Window]:
+    """The channels to decode into, and a guess at the window."""
+    few = list(_read_sample(trained, _FIRST_LOOK))
+    channels = mode([p.shape[2] if isinstance(p, np.ndarray) else 3 for p in few] or [3])
+    if channels == 1 and not all(isinstance(p, np.ndarray) and p.shape[2] == 1 for p in pictures):
+        channels = 3  # a later file may have colour
+    sample = _read_sample(trained, _WINDOW_SAMPLE) if any(map(_extent, few)) else ()
+    return channels, fit_window([extent for extent in map(_extent, sample) if extent])
+
+
+def _read_sample(pictures: Sequence[Picture], count: int) -> Iterator[Image.Image | NDArray[Any]]:
+    for picture in pictures[:: 1 + len(pictures) // count]:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                upright = read_picture(readable(picture))
+        except UNREADABLE:
+            continue
+        yield upright
 
 
 def _decode_all(pictures: Sequence[Picture], target: _Target) -> Iterator[_Outcome]:
@@ -160,57 +229,54 @@ def _follow(parent: int) -> None:
 
 def _decode_some(pictures: Sequence[Picture], row: int, target: _Target) -> list[_Outcome]:
     outcomes, length = [], target.size**2 * target.channels
-    with target.path.open("r+b") as file:
+    # Pillow warns of damaged metadata, and from half its limit on pixels.
+    with target.path.open("r+b") as file, warnings.catch_warnings(action="ignore"):
         file.seek(row * length)
         for picture in pictures:
+            extent = None
             try:
-                raw, original, peak = _pixels(picture, target)
+                upright = picture
+                if not isinstance(upright, np.ndarray):
+                    upright = read_picture(readable(picture), pillow_only=target.window is None)
+                extent = _extent(upright)
+                raw = _pixels(upright, target)
             except MemoryError:
                 raise
-            except _UNREADABLE as error:
-                reason = getattr(error, "strerror", None) or str(error) or "damaged"
-                unknown = isinstance(error, UnidentifiedImageError)
-                outcomes.append(_Outcome(failure="not an image" if unknown else reason))
+            except UNREADABLE as error:
+                outcomes.append(_Outcome(extent=extent, failure=_reason(error)))
                 file.write(bytes(length))
                 continue
             file.write(raw)
             coloured = target.channels == 3 and not raw[::3] == raw[1::3] == raw[2::3]
-            outcomes.append(
-                _Outcome(blake2b(raw, digest_size=16).digest(), original, coloured, peak)
-            )
+            outcomes.append(_Outcome(sha256(raw).digest()[:16], _size(upright), coloured, extent))
     return outcomes
 
 
-def _pixels(picture: Picture, target: _Target) -> tuple[bytes, tuple[int, int], int]:
-    """The pixels, the upright picture's width and height, and its peak if it has 16 bits."""
-    _, size, channels, bits = target
-    if isinstance(picture, np.ndarray) and picture.shape == (size, size, channels):
-        return picture.tobytes(), (size, size), 0
-    with _open(picture) as image:
-        pixels, (width, height) = to_pixels(image, size, channels, bits), image.size
-        sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        peak = int(np.asarray(image).max()) if image.mode.startswith("I") else 0
-    return pixels.tobytes(), (height, width) if sideways else (width, height), peak
+def _pixels(picture: Image.Image | NDArray[Any], target: _Target) -> bytes:
+    _, size, channels, bits, window = target
+    is_ready = type(picture) is np.ndarray and picture.shape == (size, size, channels)
+    if is_ready and np.asarray(picture).dtype == np.uint8:
+        return picture.tobytes()
+    return to_square(to_eight_bits(picture, channels, bits, window), size).tobytes()
 
 
-@contextmanager
-def _open(picture: Picture) -> Iterator[Image.Image]:
-    if isinstance(picture, np.ndarray):
-        yield Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture)
-        return
-    source: str | io.BytesIO
-    if isinstance(picture, Span):
-        with picture.path.open("rb") as file:
-            file.seek(picture.start)
-            source = io.BytesIO(file.read(picture.length))
-    else:
-        source = picture
-    try:
-        # Pillow warns of damaged metadata, and from half its limit on pixels.
-        with warnings.catch_warnings(action="ignore"), Image.open(source) as image:
-            yield image
-    except Image.DecompressionBombError:
-        raise ValueError(f"over {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels") from None
+def _extent(picture: Image.Image | NDArray[Any]) -> Extent | None:
+    if isinstance(picture, np.ndarray) and picture.dtype != np.uint8:
+        return extent_of(picture)
+    return None
+
+
+def _size(picture: Image.Image | NDArray[Any]) -> tuple[int, int]:
+    """Width and height."""
+    return (picture.shape[1], picture.shape[0]) if isinstance(picture, np.ndarray) else picture.size
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, UnidentifiedImageError):
+        return "not an image"
+    if isinstance(error, Image.DecompressionBombError):
+        return f"over {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels"
+    return getattr(error, "strerror", None) or " ".join(str(error).split()) or "damaged"
 
 
 def _keep_first_channel(path: Path) -> None:
@@ -229,6 +295,8 @@ def _describe(sizes: list[tuple[int, int]]) -> str:
 
 
 def _progress(images: Iterable[Any], count: int, doing: str) -> Iterable[Any]:
+    from tqdm import tqdm  # slow to import, and a start from the cache does without
+
     # A log file gets a line now and then, where a terminal gets a moving bar.
     pause = 0.1 if os.isatty(2) else 30
     return tqdm(images, doing, count, leave=False, unit=" images", delay=1, mininterval=pause)

@@ -1,13 +1,14 @@
 """What every source is turned into: named pictures, with one class map for all splits."""
 
 import re
-import unicodedata
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from nas.data.labels import in_natural_order, loosely, refuse_doubtful, same_numbers
 from nas.errors import UserError, some
 
 SPLIT_NAMES = {
@@ -18,6 +19,25 @@ SPLIT_NAMES = {
 
 Entry = tuple[str, str, str, str, Any]
 """An image's name, class, split and group, and its picture. Class and group may be unknown: ""."""
+LeftOut = tuple[str, str, str]
+"""A row's or a file's name, its class if that is known, and why it is not used."""
+
+
+@dataclass
+class Found:
+    """What a source holds, before its classes are settled."""
+
+    entries: list[Entry]
+    left_out: list[LeftOut] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    named_classes: Sequence[str] = ()
+    """The source's own list of its classes, if it has one."""
+    is_ordered: bool = False
+    """Whether the entries keep their order, as arrays do. Files are sorted by class."""
+    typed_at: dict[str, str] = field(default_factory=dict)
+    """Where each label first stands, if labels are cells that someone filled in."""
+    question: str = ""
+    """What the user must answer before this data is trained on."""
 
 
 @dataclass(frozen=True)
@@ -30,37 +50,42 @@ class Listing:
     groups: list[str]
     pictures: list[Any]
     classes: list[str]
-    left_out: list[tuple[str, str, str]]
-    """Name, class and reason."""
+    left_out: list[LeftOut]
     notes: list[str]
 
 
-def arrange(
-    entries: list[Entry],
-    wanted: list[str] | None,
-    notes: Iterable[str] = (),
-    order: Sequence[str] | None = None,
-) -> Listing:
-    """Number the classes. Unless the source has an `order`, they and the images go by name."""
-    notes = list(notes)
-    left_out = [(entry[0], "", "no class") for entry in entries if not entry[1]]
-    if left_out:
-        notes.append(counted([name for name, _, _ in left_out], "left out for having no class"))
-    found = {entry[1] for entry in entries} - {""}
+def arrange(found: Found, wanted: list[str] | None) -> Listing:
+    """Number the classes: as `wanted` lists them, else as the source does, else by name."""
+    entries, notes = found.entries, list(found.notes)
+    unlabelled = [entry[0] for entry in entries if not entry[1]]
+    if unlabelled:
+        notes.append(counted(unlabelled, "left out for having no class"))
+    labels = {entry[1] for entry in entries} - {""}
     trained = {entry[1] for entry in entries if entry[2] == "train"} - {""}
     if not trained:
         raise UserError("the data has no training image with a class")
-    classes = sorted(trained) if order is None else [name for name in order if name in trained]
+    if wanted is None:
+        refuse_doubtful(found.typed_at)
+    plain = same_numbers(labels, wanted or found.named_classes)
+    trained = {plain[label] for label in trained}
+    classes = [name for name in found.named_classes if name in trained] or in_natural_order(trained)
 
-    spelling = _match(found, classes)
+    matched = _match(plain.values(), classes)
+    spelling = {label: matched[name] for label, name in plain.items() if name in matched}
     if wanted is not None:
         chosen = _match(wanted, classes)
         if absent := [name for name in wanted if name not in chosen]:
-            raise UserError(f"data.classes lists classes that train lacks: {some(absent)}")
-        classes = sorted(set(chosen.values()), key=classes.index)
-    elif unknown := sorted(found - spelling.keys()):
+            raise UserError(
+                f"data.classes lists classes that train lacks: {some(absent)}; "
+                f"it has {some(classes)}"
+            )
+        classes = list(dict.fromkeys(chosen.values()))
+    elif unknown := sorted(labels - spelling.keys()):
         split = next(entry[2] for entry in entries if entry[1] == unknown[0])
-        raise UserError(f"the {split} split has classes that train lacks: {some(unknown)}")
+        raise UserError(
+            f"the {split} split has classes that train lacks: {some(unknown)}; "
+            "to leave them out, list the others in a file and give data.classes=FILE"
+        )
     if garbled := [name for name in classes if re.search("[\udc80-\udcff]", name)]:
         raise UserError(f"these class folders' names are not UTF-8; rename them: {some(garbled)}")
     if len(classes) < 2:
@@ -68,18 +93,28 @@ def arrange(
 
     numbers = {name: number for number, name in enumerate(classes)}
     number = {name: numbers[own] for name, own in spelling.items() if own in numbers}
-    left_out += [(*e[:2], "not in data.classes") for e in entries if e[1] and e[1] not in number]
+    left_out = [(name, "", "no class") for name in unlabelled] + found.left_out
+    if unwanted := [entry for entry in entries if entry[1] and entry[1] not in number]:
+        left_out += [(*entry[:2], "not in data.classes") for entry in unwanted]
+        notes.append(counted([entry[0] for entry in unwanted], "left out by data.classes"))
     entries = [entry for entry in entries if entry[1] in number]
-    if order is None:
+    if not found.is_ordered:
         entries.sort(key=lambda entry: number[entry[1]])
     if respelled := sorted(number.keys() - numbers.keys()):
         notes.append(f"{some(respelled)} taken to mean {some([spelling[n] for n in respelled])}")
     if alike := [name for names in _alike(classes).values() if len(names) > 1 for name in names]:
         notes.append(f"these are separate classes, though spelled almost alike: {some(alike)}")
-    names, labels, splits, groups, pictures = ([e[field] for e in entries] for field in range(5))
+    names, own, splits, groups, pictures = ([e[part] for e in entries] for part in range(5))
     return Listing(
-        names, [number[name] for name in labels], splits, groups, pictures, classes, left_out, notes
+        names, [number[name] for name in own], splits, groups, pictures, classes, left_out, notes
     )
+
+
+def split_in(name: str) -> str | None:
+    """The split that a word of this name stands for, as in `seg_train` or `TestImages`."""
+    words = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    splits = {SPLIT_NAMES[word.lower()] for word in words if word.lower() in SPLIT_NAMES}
+    return splits.pop() if len(splits) == 1 else None
 
 
 def counted(names: list[str], what: str) -> str:
@@ -87,36 +122,41 @@ def counted(names: list[str], what: str) -> str:
     return f"{len(names):,} image{'s' * (len(names) != 1)} {what}: {some(names, 3)}"
 
 
-def read_text(path: Path) -> str:
+def option(name: str, value: object) -> str:
+    """An option of the data, as it can be pasted into a shell."""
+    return f"data.{name}={shlex.quote(str(value))}"
+
+
+def as_text(content: bytes, name: object) -> str:
     try:
-        return path.read_text("utf-8-sig")
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from None
+        raise UserError(f"{name} is not UTF-8 text; save it as UTF-8") from None
 
 
 def read_class_list(path: Path) -> list[str]:
     """One class a line. ImageNet's lists follow each ID with its meaning, which is dropped."""
-    lines = filter(None, map(str.strip, read_text(path).splitlines()))
-    if names := {re.sub(r"^(n\d{8})[\s,;:].*", r"\1", line) for line in lines}:
-        return sorted(names)
+    try:
+        text = as_text(path.read_bytes(), path)
+    except OSError as error:
+        raise UserError(
+            f"data.classes names a file with one class a line; cannot read {path}: {error.strerror}"
+        ) from None
+    lines = filter(None, map(str.strip, text.splitlines()))
+    if names := [re.sub(r"^(n\d{8})[\s,;:].*", r"\1", line) for line in lines]:
+        return list(dict.fromkeys(names))
     raise UserError(f"data.classes: {path} is empty; list one class on each line")
 
 
 def _match(names: Iterable[str], classes: list[str]) -> dict[str, str]:
     """The class that each name means: itself, or else the only one spelled almost alike."""
     alike, exact = _alike(classes), set(classes)
-    fits = {name: [name] if name in exact else alike[_loosely(name)] for name in names}
+    fits = {name: [name] if name in exact else alike[loosely(name)] for name in names}
     return {name: own[0] for name, own in fits.items() if len(own) == 1}
 
 
 def _alike(classes: list[str]) -> defaultdict[str, list[str]]:
     alike = defaultdict(list)
     for name in classes:
-        alike[_loosely(name)].append(name)
+        alike[loosely(name)].append(name)
     return alike
-
-
-def _loosely(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())

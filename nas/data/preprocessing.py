@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image
+
+from nas.data.pictures import read_picture
 
 
 @dataclass(frozen=True)
@@ -18,25 +21,65 @@ class Preprocessing:
     mean: Sequence[float]
     std: Sequence[float]
     bits: int = 16
-    """How many bits the camera fills in a file of 16."""
+    """How many bits a picture of 16 fills. Up to 0.2.0 there was no window, and this served."""
+    window: Sequence[float] | None = None
+    """The values that become black and white, in a picture of more than 8 bits."""
 
     @staticmethod
-    def fit(pixels: NDArray[np.uint8], rows: NDArray[np.int64]) -> Preprocessing:
+    def fit(
+        pixels: NDArray[np.uint8],
+        rows: NDArray[np.int64],
+        bits: int = 16,
+        window: Sequence[float] | None = None,
+    ) -> Preprocessing:
         """Take the statistics from about four million pixels of the images in `rows`."""
-        sample = pixels[rows[:: 1 + len(rows) * pixels[0, ..., 0].size // 2**22]] / 255
-        mean, std = sample.mean((0, 1, 2)), sample.std((0, 1, 2)).clip(min=1 / 255)
-        return Preprocessing(pixels.shape[1], mean.round(4).tolist(), std.round(4).tolist())
+        sample = pixels[rows[:: 1 + len(rows) * pixels[0, ..., 0].size // 2**22]]
+        levels = np.arange(256) / 255
+        bands = np.moveaxis(sample, -1, 0)
+        shares = np.stack([np.bincount(band.ravel(), minlength=256) / band.size for band in bands])
+        mean = shares @ levels
+        std = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(1)).clip(min=1 / 255)
+        size = pixels.shape[1]
+        return Preprocessing(size, mean.round(4).tolist(), std.round(4).tolist(), bits, window)
+
+    def to_dict(self) -> dict[str, Any]:
+        """As runs and exports store it. One without a window stays as its release wrote it."""
+        return {name: value for name, value in asdict(self).items() if value is not None}
 
 
-def to_pixels(image: Image.Image, size: int, channels: int, bits: int = 16) -> NDArray[np.uint8]:
-    """The whole picture, upright and stretched to a square, as [row, column, channel]."""
-    is_deep = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
-    image = ImageOps.exif_transpose(image)
-    if is_deep:  # converting would clip all but the darkest 256 levels
-        image = Image.fromarray((np.asarray(image) >> bits - 8).clip(max=255).astype(np.uint8))
-    elif image.mode in ("I", "F"):
-        raise ValueError("32-bit pixels have no known range; save them with 8 or 16 bits")
-    elif image.has_transparency_data:  # on grey, both black and white drawings stay visible
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
-    image = image.convert("L" if channels == 1 else "RGB")
-    return np.array(image.resize((size, size), Image.Resampling.BILINEAR)).reshape(size, size, -1)
+def to_pixels(
+    picture: Any, size: int, channels: int, bits: int = 16, window: Sequence[float] | None = None
+) -> NDArray[np.uint8]:
+    """A path, image or array, upright and stretched to a square, as [row, column, channel]."""
+    upright = read_picture(picture, pillow_only=window is None)
+    return to_square(to_eight_bits(upright, channels, bits, window), size)
+
+
+def to_eight_bits(
+    picture: Image.Image | NDArray[Any], channels: int, bits: int, window: Sequence[float] | None
+) -> list[Image.Image]:
+    """One grey or RGB image; or, for another number of channels, a grey image for each."""
+    if isinstance(picture, np.ndarray) or channels not in (1, 3):
+        values = np.atleast_3d(np.asanyarray(picture))
+        if values.dtype != np.uint8:
+            low, high = window or (0, 2**bits)
+            if (low, high) == (0, 2**bits) and values.dtype.str[1:] != "u2":
+                raise ValueError(f"it holds {values.dtype} values, unlike the training images")
+            levels = np.nan_to_num((np.ma.getdata(values) - np.float64(low)) * (256 / (high - low)))
+            values = np.ma.masked_array(levels.clip(0, 255).astype(np.uint8), np.ma.getmask(values))
+        values, bands = np.ma.filled(values, 128), values.shape[2]
+        if bands != channels and not {bands, channels} <= {1, 3}:
+            raise ValueError(f"it has {bands} bands, and the training images have {channels}")
+        if channels not in (1, 3):
+            return [Image.fromarray(values[..., band]) for band in range(bands)]
+        picture = Image.fromarray(values[..., 0] if bands == 1 else values)
+    elif picture.has_transparency_data:  # on grey, both black and white drawings stay visible
+        ground = Image.new("RGBA", picture.size, "grey")
+        picture = Image.alpha_composite(ground, picture.convert("RGBA"))
+    mode = "L" if channels == 1 else "RGB"
+    return [picture if picture.mode == mode else picture.convert(mode)]
+
+
+def to_square(images: list[Image.Image], size: int) -> NDArray[np.uint8]:
+    resized = [np.array(image.resize((size, size), Image.Resampling.BILINEAR)) for image in images]
+    return np.dstack(resized) if len(resized) > 1 else resized[0].reshape(size, size, -1)

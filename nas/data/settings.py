@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 
 from annotated_types import Ge, Gt, Le
 
-_COLUMNS = ("image_column", "label_column", "split_column", "group_column")
+NONE = "none"
+"""The value of `group` or of a column's option that says that the data has no such thing."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,9 @@ class DataSettings:
     label_column: str | None = None
     split_column: str | None = None
     group_column: str | None = None
+    level: Literal["last"] | Annotated[int, Ge(1)] | None = None
+    exclude: str | None = None
+    near_copies: bool = True
 
     def __post_init__(self) -> None:
         own = [f"data.{name}" for name in ("path", "hub") if getattr(self, name) is not None]
@@ -46,4 +50,4 @@ class DataSettings:
 
     @property
     def columns(self) -> list[str | None]:
-        return [getattr(self, option) for option in _COLUMNS]
+        return [self.image_column, self.label_column, self.split_column, self.group_column]

@@ -4,7 +4,8 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from nas.data.preprocessing import to_pixels
+from nas.data import pictures
+from nas.data.preprocessing import to_eight_bits, to_pixels, to_square
 from search_spaces import AnyArchitecture, TimmModel
 from search_spaces.budget import format_amount
 from search_spaces.knobs import PRETRAINED
@@ -24,29 +25,35 @@ The validation split helped to choose this network, so its score may flatter it.
 
 The input is a float32 batch of shape `[batch, {channels}, {size}, {size}]`. Each picture is
 turned upright by its EXIF tag, put on grey if it is transparent, converted to {colours}, and
-stretched to a square with bilinear interpolation and no crop. Its values, on a scale of 0 to 1,
+stretched to a square with bilinear interpolation and no crop. In a picture of more than 8 bits,
+the values from {black:g} to {white:g} become black to white. Then its values, on a scale of 0 to 1,
 are normalized with mean `{mean}` and standard deviation `{std}`.
 
 The output is one logit for each class, in the order [below](#classes).
 
 ## Classify a picture
 
-With only `numpy`, `onnxruntime` and `pillow` installed, in this folder:
+With only `numpy`, `onnxruntime` and `pillow` installed (and `pi-heif` for HEIC, or `tifffile` and
+`imagecodecs` for deep colour and further bands), in this folder:
 
 ```python
+import io
 import json
+from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 
 {to_pixels}
 
 classes = json.loads(Path("metadata.json").read_bytes())["classes"]
-pixels = to_pixels(Image.open("picture.jpg"), size={size}, channels={channels}, bits={bits})
+pixels = to_pixels("picture.jpg", size={size}, channels={channels}, bits={bits}, window={window})
 image = (pixels / 255 - {mean}) / {std}
 images = image.transpose(2, 0, 1)[None].astype(np.float32)
 
@@ -109,6 +116,11 @@ def model_card(
     if isinstance(architecture, TimmModel):
         kind = f"timm's `{architecture.model}`, trained and"
         fine_tuning = _TUNING_WITH_TIMM_ALONE if loads_in_timm else _TUNING_WITHOUT_TIMM
+    bits, window = about["preprocessing"].get("bits", 16), about["preprocessing"].get("window")
+    black, white = map(float, window or (0, 2**bits))
+    # The very code that prepared the training images.
+    readers = [own for own in vars(pictures).values() if inspect.isfunction(own)]
+    functions: list[Any] = [to_pixels, to_eight_bits, to_square, *readers]
     return _CARD.format(
         kind=kind,
         fine_tuning=fine_tuning,
@@ -119,11 +131,14 @@ def model_card(
         ),
         size=architecture.size,
         channels=architecture.channels,
-        bits=about["preprocessing"].get("bits", 16),
-        colours="greyscale" if architecture.channels == 1 else "RGB",
+        bits=bits,
+        window=window and (black, white),
+        black=black,
+        white=white,
+        colours={1: "greyscale", 3: "RGB"}.get(architecture.channels, "an array of its bands"),
         mean=list(map(float, about["preprocessing"]["mean"])),
         std=list(map(float, about["preprocessing"]["std"])),
-        to_pixels=inspect.getsource(to_pixels),  # the very code that prepared the training images
+        to_pixels="\n\n".join(map(inspect.getsource, functions)),
         # Quoted and behind its number, no name can end the line or the block that it stands in.
         classes="\n".join(f"{index} {name!r}" for index, name in enumerate(about["classes"])),
     )

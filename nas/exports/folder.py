@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import pi_heif
 import torch
 from PIL import Image
 from safetensors import SafetensorError
@@ -16,7 +17,8 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from nas.data.batches import Normalize
-from nas.data.preprocessing import Preprocessing, to_pixels
+from nas.data.pictures import read_picture
+from nas.data.preprocessing import Preprocessing, to_eight_bits, to_square
 from nas.errors import UserError
 from nas.exports import timm_alone
 from nas.exports.card import model_card
@@ -42,16 +44,31 @@ class Classifier(Network):
         self.classes = list(classes)
         self.preprocessing = preprocessing
 
-    def preprocess(self, image: Image.Image) -> Tensor:
-        """The picture as [channel, row, column], prepared as the training images were."""
-        architecture = self.architecture
-        pixels = to_pixels(image, architecture.size, architecture.channels, self.preprocessing.bits)
+    def preprocess(self, image: Any) -> Tensor:
+        """A path, Pillow image or array as [channel, row, column], prepared as for training."""
+        pixels = to_square(self._eight_bits(image), self.architecture.size)
         return Normalize(self.preprocessing)(torch.from_numpy(pixels)).contiguous()
+
+    def to_image(self, image: Any) -> Image.Image | Tensor:
+        """The same, for timm's transform: upright, of 8 bits and with the network's channels.
+
+        Pillow has images of one channel or three. For any other number it is a tensor of 0 to 1.
+        """
+        images = self._eight_bits(image)
+        if len(images) == 1:
+            return images[0]
+        return torch.from_numpy(to_square(images, self.architecture.size)).movedim(-1, 0) / 255
+
+    def _eight_bits(self, image: Any) -> list[Image.Image]:
+        bits, window = self.preprocessing.bits, self.preprocessing.window
+        upright = read_picture(image, pillow_only=window is None)
+        return to_eight_bits(upright, self.architecture.channels, bits, window)
 
 
 def load(folder: str | PathLike[str]) -> Classifier:
     """The network exported to this folder, on the CPU and in eval mode."""
     path = Path(folder).expanduser()
+    pi_heif.register_heif_opener()  # so that the user's `Image.open` takes what training took
     if (path / TIMM_CONFIG).is_file() and not (path / ARCHITECTURE).is_file():
         raise FileNotFoundError(
             f"{path} has no {ARCHITECTURE}; load it with "

@@ -22,6 +22,7 @@ def write_preview(path: Path, dataset: Dataset, augmentation: Augmentation) -> N
     luck = torch.from_numpy(generator.random((rows.size, DRAWS), np.float32))
     pixels = augment(torch.from_numpy(train.pixels[rows.ravel()]), luck, augmentation).byte()
     grid = pixels.view(*rows.shape, size, size, -1).permute(1, 2, 0, 3, 4).numpy()
+    grid = grid[..., : 3 if grid.shape[-1] >= 3 else 1]  # of other bands, the first are shown
     framed = np.pad(grid, ((0, 0), (1, 1), (0, 0), (1, 1), (0, 0)), constant_values=255)
     sheet = framed.reshape(len(shown) * (size + 2), _EXAMPLES * (size + 2), -1)
 

@@ -1,7 +1,7 @@
 """Which trained network goes into which folder of `export/`."""
 
 import sys
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +43,7 @@ def export(setup: Setup[Any], name: str, job: Job, latencies: Latencies) -> dict
     origins = {}
     if narrowed and isinstance(job.architecture, Architecture):
         origins = origin_files(job.architecture, narrowed.origins)
-    about = {"classes": dataset.classes, "preprocessing": asdict(dataset.preprocessing)}
+    about = {"classes": dataset.classes, "preprocessing": dataset.preprocessing.to_dict()}
     write_plain(folder, architecture, store.weights(job).read_bytes(), about | facts, origins)
     return facts
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from pathlib import Path
 
 from nas.config.architectures import Source
 from nas.config.settings import SearchSettings
@@ -32,13 +33,15 @@ class Plan(Setup[SearchSettings]):
     space: Space
 
     @staticmethod
-    def make(settings: SearchSettings) -> Plan:
+    def make(settings: SearchSettings, data_of: Path | None = None) -> Plan:
         with users_fault():
             Space.from_dict(settings.space)  # a mistake is named before the images are read
         check(settings.wandb)
         check_storage(settings.storage)
         family = short_name(settings.space["family"])
-        setup = set_up(settings, family, settings.space["family"], with_budget=False)
+        setup = set_up(
+            settings, family, settings.space["family"], with_budget=False, data_of=data_of
+        )
         # A run that continues may have brought its own.
         space = Space.from_dict(setup.settings.space).at_size(setup.task.size)
         budget, flops = setup.settings.budget, setup.budget.flops

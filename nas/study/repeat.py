@@ -104,7 +104,7 @@ def _plan(given: RepeatSettings, run: Path, results: Results) -> Plan:
         compare=_changed(search.compare, given.compare),
         data=_changed(search.data, given.data),
     )
-    plan = Plan.make(settings)
+    plan = Plan.make(settings, data_of=run)
     if plan.dataset.fingerprint != results["data"]["fingerprint"]:
         raise UserError(f"the images, their labels or their splits are not those that {run} had")
     return replace(plan, settings=replace(plan.settings, run=str(run)), latencies=Latencies(run))

@@ -13,6 +13,7 @@ from nas.config.settings import RecipeSettings, Settings, StudySettings
 from nas.config.stored import Config, as_chosen_before, read_config, refuse_changes, to_config
 from nas.data.augmentation import Augmentation
 from nas.data.dataset import Dataset
+from nas.data.recorded import load_for_run
 from nas.data.sources import load_dataset
 from nas.errors import UserError, some
 from nas.files import write_whole
@@ -139,8 +140,13 @@ class Setup(Generic[S]):
         )
 
 
-def set_up(settings: S, name: str, network: str, *, with_budget: bool = True) -> Setup[S]:
-    """`name` starts the name of a run that has none. `with_budget` decides the FLOPs too."""
+def set_up(
+    settings: S, name: str, network: str, *, with_budget: bool = True, data_of: Path | None = None
+) -> Setup[S]:
+    """`name` starts the name of a run that has none. `with_budget` decides the FLOPs too.
+
+    `data_of` is a run whose classes and splits to keep, if that is not the run in the settings.
+    """
     if settings.run == "auto":
         settings = replace(settings, run=f"runs/{name}-{datetime.now():%Y%m%d-%H%M%S}")
     settings = replace(settings, run=str(Path(settings.run).expanduser()))
@@ -158,7 +164,13 @@ def set_up(settings: S, name: str, network: str, *, with_budget: bool = True) ->
     if settings.data.size == "auto":
         data = replace(settings.data, size=start.size(network, hardware))
         settings = replace(settings, data=data)
-    dataset, notes = load_dataset(settings.data, _DEFAULTS[hardware].largest_size)
+    run, largest = data_of or Path(settings.run), _DEFAULTS[hardware].largest_size
+    if earlier := read_config(run, settings):
+        dataset, notes = load_for_run(settings.data, largest, run, earlier["data"]["fingerprint"])
+    else:
+        dataset, notes = load_dataset(settings.data, largest)
+    if settings.init == "pretrained" and (bands := dataset.task.channels) not in (1, 3):
+        raise UserError(f"ImageNet weights cannot take {bands} bands; give init=scratch")
     labels = dataset.split("train").labels
     if settings.metric == "auto":
         counts = np.bincount(labels)
