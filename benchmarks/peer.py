@@ -2,7 +2,7 @@
 
 import multiprocessing
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -24,10 +24,19 @@ from search_spaces.ranges import Choice, Range, Value
 
 def train_by_hand(job: Job, train: Split, device: torch.device, *, tuned: bool = True) -> nn.Module:
     """Tuned is channels-last, mixed precision and fused SGD. Both get our batched augmentation."""
-    layout = torch.channels_last if tuned else torch.contiguous_format
     dtype = training_dtype(device) if tuned else torch.float32
-    recipe, steps = job.recipe, -(-job.images // job.recipe.batch_size)
+    *_, model = steps_by_hand(job, train, dtype, tuned=tuned)
+    return model
+
+
+def steps_by_hand(
+    job: Job, train: Split, dtype: torch.dtype, *, tuned: bool = True, compiled: bool = False
+) -> Iterator[nn.Module]:
+    """Yields the model after each step."""
+    layout = torch.channels_last if tuned else torch.contiguous_format
+    recipe, steps, device = job.recipe, job.steps, train.labels.device
     model = nas.build(job.architecture).to(device, memory_format=layout)
+    forward = torch.compile(model) if compiled else model
     groups = [
         {"params": [p for p in model.parameters() if p.ndim == 4]},
         {"params": [p for p in model.parameters() if p.ndim != 4], "weight_decay": 0},
@@ -52,14 +61,14 @@ def train_by_hand(job: Job, train: Split, device: torch.device, *, tuned: bool =
         feed.load(step)
         images, labels = feed.batch(position[None])
         with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-            logits = model(images.contiguous(memory_format=layout))
+            logits = forward(images.contiguous(memory_format=layout))
             loss = functional.cross_entropy(logits, labels, label_smoothing=recipe.label_smoothing)
         optimizer.zero_grad()
         scaler.scale(loss).backward()
         scaler.step(optimizer)
         scaler.update()
         schedule.step()
-    return model
+        yield model
 
 
 def plain_search(plan: Plan, journal: Path, begun: Sequence[FrozenTrial] = ()) -> list[FrozenTrial]:

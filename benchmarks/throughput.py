@@ -61,7 +61,7 @@ def main() -> None:
         parser.error("torch sees no CUDA device")
     for size in arguments.sizes:
         with tempfile.TemporaryDirectory() as cache:
-            _benchmark(_noise(size, Path(cache)), arguments)
+            _benchmark(noise(size, Path(cache)), arguments)
 
 
 def _benchmark(dataset: Dataset, arguments: argparse.Namespace) -> None:
@@ -69,7 +69,7 @@ def _benchmark(dataset: Dataset, arguments: argparse.Namespace) -> None:
     flops, batch_size, *lengths = CASES[task.size]
     workers = len(worker_devices("cuda:0" if device == "cuda" else device, task.size, batch_size))
     fast, sgd = (
-        _settings("inception_v3", f"recipe={name}", f"recipe.batch_size={batch_size}").recipe
+        settings_for("inception_v3", f"recipe={name}", f"recipe.batch_size={batch_size}").recipe
         for name in ("fast", "sgd")
     )
     peers = ["tuned"] if arguments.skip_plain else ["plain", "tuned"]
@@ -108,22 +108,22 @@ def _benchmark(dataset: Dataset, arguments: argparse.Namespace) -> None:
     print("geometric means:", ", ".join(f"{mean:.2f}" for mean in means))
 
 
-def _settings(family: str, *options: str) -> SearchSettings:
-    return read_settings(SearchSettings, [f"space={family}", *options])
+def settings_for(family: str, *options: str) -> SearchSettings:
+    return readsettings_for(SearchSettings, [f"space={family}", *options])
 
 
-def _noise(size: int, cache: Path) -> Dataset:
+def noise(size: int, cache: Path) -> Dataset:
     pixels = np.random.default_rng(0).integers(256, size=(730, size, size, 3), dtype=np.uint8)
     np.savez(cache / "noise.npz", images=pixels, labels=np.arange(len(pixels)) % 10)
     options = f"data.path={cache / 'noise.npz'}", f"data.cache={cache}"
-    return load_dataset(_settings("inception_v3", *options).data, size)[0]
+    return load_dataset(settings_for("inception_v3", *options).data, size)[0]
 
 
 def _networks(task: Task, budget: Budget, seed: int) -> Iterator[tuple[str, Architecture]]:
     generator = random.Random(seed)
     for family, residual in (("inception_v3", False), ("inception_v4", True)):
         options = [f"space.stage_{stage}.residual={residual}" for stage in "abc"]
-        space = Space.from_dict(_settings(family, *options).space)
+        space = Space.from_dict(settings_for(family, *options).space)
         if task.size == space.family.size:
             yield family, reference(family, **asdict(task))
         elif fitted := fit_knobs(knobs_of(space.family, task.size), task, budget):
