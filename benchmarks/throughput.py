@@ -109,7 +109,7 @@ def _benchmark(dataset: Dataset, arguments: argparse.Namespace) -> None:
 
 
 def settings_for(family: str, *options: str) -> SearchSettings:
-    return readsettings_for(SearchSettings, [f"space={family}", *options])
+    return read_settings(SearchSettings, [f"space={family}", *options])
 
 
 def noise(size: int, cache: Path) -> Dataset:

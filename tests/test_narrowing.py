@@ -57,16 +57,20 @@ def test_importance_is_the_fisher_information_of_real_gates(seed, layout):
     for layer in channels.layers:
         if isinstance(layer.node, Conv):
             plain.get_submodule(layer.path).register_forward_pre_hook(
-                lambda _, x, own=layer.inputs: (x[0].movedim((0, 1), (-2, -1)) * gates[:, own])
-                .movedim((-2, -1), (0, 1))
-                .contiguous()
+                lambda _, x, own=layer.inputs: (
+                    (x[0].movedim((0, 1), (-2, -1)) * gates[:, own])
+                    .movedim((-2, -1), (0, 1))
+                    .contiguous()
+                )
             )
     for path, gate in blocks.items():
         plain.get_submodule(path).body.register_forward_hook(lambda m, x, y, gate=gate: y * gate)
     functional.cross_entropy(plain(images), labels).backward()
     free = sorted(set(range(channels.count)) - channels.fixed)
     assert worth.channels[free] == pytest.approx(gates.grad.square().sum(0)[free].numpy(), abs=1e-9)
-    assert worth.blocks == pytest.approx({p: g.grad.square().sum().item() for p, g in blocks.items()})
+    assert worth.blocks == pytest.approx(
+        {p: g.grad.square().sum().item() for p, g in blocks.items()}
+    )
 
 
 @pytest.mark.parametrize(("widths", "recipe"), [("learned", "fast"), ("even", "paper")])
@@ -98,7 +102,9 @@ def test_the_optimizers_state_follows_each_weight(recipe):
     def pairs(state, kind):
         weights = (state["weights"][name].flatten().tolist() for name in state[kind])
         moments = (moment.flatten().tolist() for moment in state[kind].values())
-        return {pair for both in zip(weights, moments, strict=True) for pair in zip(*both, strict=True)}
+        return {
+            pair for both in zip(weights, moments, strict=True) for pair in zip(*both, strict=True)
+        }
 
     for kind in after.keys() - {PROGRESS}:
         assert pairs(after, kind) < pairs(before, kind)
@@ -143,7 +149,9 @@ def test_a_limit_on_latency_is_met_by_measurement_although_no_model_fits():
     limit = milliseconds(START) / 3
     job = job_for(Narrowing("learned", latency_ms=limit), steps=8)
     network = initialized(START, "random")
-    training = Training(job, network, noise(16, 3), torch.float32, lambda ts: [*map(milliseconds, ts)])
+    training = Training(
+        job, network, noise(16, 3), torch.float32, lambda ts: [*map(milliseconds, ts)]
+    )
     while not training.is_done:
         training.advance()
     assert 0.95 <= milliseconds(training.network.tree) / limit <= 1

@@ -44,7 +44,9 @@ class Convolve(torch.autograd.Function):
         groups, inputs, height, width, images = x.shape
         outputs, window = len(kernel), window_of(node, height, width)
         weights = _pairs_like(kernel)
-        _transpose(kernel.view(torch.int32).numpy().reshape(outputs, -1), weights.view(torch.int32).numpy())
+        _transpose(
+            kernel.view(torch.int32).numpy().reshape(outputs, -1), weights.view(torch.int32).numpy()
+        )
         y, steps = empty(x, outputs, *window.grid), (inputs // 2 * outputs, outputs)
         sizes = groups, height * width, images, inputs, outputs
         _gather(y, x, weights, *steps, *window.forward, *sizes)
@@ -99,7 +101,10 @@ def _pair(parts: int, x: Memory, pairs: Memory, lines: int, line: int) -> None:
         first, last = share(lines, part, parts)
         for start in range(first * line, last * line, line):
             for at in range(0, line, LANES):
-                one, other = load(x, 2 * start + at, line - at), load(x, 2 * start + line + at, line - at)
+                one, other = (
+                    load(x, 2 * start + at, line - at),
+                    load(x, 2 * start + line + at, line - at),
+                )
                 store(pairs, start + at, line - at, paired(one, other))
 
 

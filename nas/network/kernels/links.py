@@ -54,5 +54,3 @@ def window_of(node: Conv | Depthwise | Pool, height: int, width: int) -> Window:
         links(source, target, height * width),
     )
     return Window((grid[0], grid[1]), forward, backward)
-
-

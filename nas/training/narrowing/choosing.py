@@ -117,7 +117,9 @@ class Chooser:
             self._limbs, self._limb_sites, self._limb_groups, self._limb_ends, strict=True
         ):
             if (present * sites).any():
-                loss = LIMBS * self._worth.blocks[limb.path] if limb.outputs is None else worth @ ends
+                loss = (
+                    LIMBS * self._worth.blocks[limb.path] if limb.outputs is None else worth @ ends
+                )
                 rows.append(
                     (widths * ~groups, present * ~sites, shrunk, loss, max(1, widths @ groups))
                 )
