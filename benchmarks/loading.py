@@ -1,6 +1,6 @@
 """Our batches beside torchvision's ImageFolder with a DataLoader, on the same cores and files.
 
-    python benchmarks/loading.py DIR [--sizes 32 128]
+    python benchmarks/loading.py DIR [--sizes 32 128] [--only batches|starts|copies]
 
 DIR has `train` and `test` folders of class folders. For each size, its images are first saved as
 JPEGs of exactly that size, which is the peer's best case: it never has to shrink a photograph.
@@ -12,10 +12,12 @@ import subprocess
 import sys
 import tempfile
 import time
+import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import psutil
 import torch
 from PIL import Image
@@ -27,6 +29,7 @@ from nas.config.compose import read_settings
 from nas.config.settings import SearchSettings
 from nas.data.augmentation import Augmentation
 from nas.data.batches import Feed, Split
+from nas.data.copies import find_near_copies
 from nas.data.dataset import Dataset
 from nas.data.sources import load_dataset
 from nas.machine import cpu_cores
@@ -44,12 +47,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Benchmark reading and batching images.")
     parser.add_argument("folder", type=Path)
     parser.add_argument("--sizes", type=int, nargs="*", default=[32, 128])
-    parser.add_argument("--skip-scaling", action="store_true")
+    parser.add_argument("--only", choices=["batches", "starts", "copies"])
     arguments = parser.parse_args()
+    if arguments.only in (None, "copies"):
+        for count in (50_000, 500_000):
+            _near_copies(count)
     context = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        for size in arguments.sizes:
+        for size in arguments.sizes if arguments.only in (None, "batches") else []:
             folder = _copy(arguments.folder, scratch / f"{size}px", size)
             dataset = _load(folder, scratch, f"data.size={size}")
             with ProcessPoolExecutor(cpu_cores(), context) as pool:
@@ -69,7 +75,7 @@ def main() -> None:
                         f"{ours:>9,.0f} ({ours / theirs:.1f}x), streamed {streamed / theirs:.1f}x",
                         flush=True,
                     )
-        if not arguments.skip_scaling:
+        if arguments.only in (None, "starts"):
             for folder in (_copy(arguments.folder, scratch / "tenth", None), arguments.folder):
                 _scaling(folder, scratch)
 
@@ -147,6 +153,27 @@ def _scaling(folder: Path, scratch: Path) -> None:
     print(
         f"{len(list(folder.glob('*/*/*'))):>7,} files: first start {times[0]:.1f} s, second "
         f"{times[1]:.1f} s; a worker's private memory is {private / 1e6:.0f} MB"
+    )
+
+
+def _near_copies(count: int) -> None:
+    """Made-up clips of five noisy frames, at 32 px."""
+    generator, frames = np.random.default_rng(0), 5
+    blots = generator.integers(20, 230, (count // frames, 8, 8, 3), np.uint8)
+    pixels = blots.repeat(4, axis=1).repeat(4, axis=2).repeat(frames, axis=0)
+    for some in np.array_split(pixels, count // 1000):
+        some += generator.integers(10, size=some.shape, dtype=np.uint8)
+    rows = np.arange(count)
+    start = time.perf_counter()
+    firsts = find_near_copies(pixels, rows, rows // frames % 2).firsts
+    seconds = time.perf_counter() - start
+    tracemalloc.start()  # for a second go, since it slows Python down
+    find_near_copies(pixels, rows, rows // frames % 2)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    print(
+        f"{count:>7,} images: near-copies in {seconds:.1f} s and {peak / 1e6:.0f} MB; "
+        f"{np.mean(firsts == rows - rows % frames):.2%} are with their clip"
     )
 
 

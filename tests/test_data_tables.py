@@ -59,6 +59,7 @@ def write(root, header, row, name="labels.csv", numbers=range(COUNT)):
         ("file,pine,oak", lambda n: f"img/s{n}.png,{n % 2},{1 - n % 2}.0", "a.csv"),
         ("", '{{"file_name": "{p}", "label": ["{c}"]}}', "metadata.jsonl"),
         ("", '{{"file_name": "s{n}.png", "label": "{c}"}}', "img/metadata.jsonl"),
+        ("file,label", "{p},{c}", "annotations/all.csv"),
     ],
 )
 def test_ordinary_tables_are_read_alike(root, header, row, name):
@@ -156,6 +157,12 @@ def test_split_columns(root, column, cell):
 def test_a_flag_that_is_mostly_true_may_not_be_a_split(root):
     table = write(root, "path,label,valid", lambda n: f"img/s{n}.png,{n % 2},{n > 5}")
     assert [read(table, o).summary()["test"] for o in advice(refusal(table))] == [18, 4]
+
+
+@pytest.mark.parametrize("header", ["path,label,is_test", "path,oak,pine"])
+def test_one_odd_cell_does_not_hide_a_column_of_marks(root, header):
+    table = write(root, header, lambda n: f"img/s{n}.png,{n % 2},{'?' if n == 5 else 1 - n % 2}")
+    assert "line 7: the column" in refusal(table)
 
 
 @pytest.mark.parametrize("row", ["{p},{c},", "s{n},{c},"])

@@ -23,10 +23,10 @@ _USUAL_NAMES = {
     "split": (r"split|set|subset|partition",),
     "group": (r"group(id)?",),
 }
-_TRUTHS = dict.fromkeys(("1", "1.0", "true", "yes"), True)
-_TRUTHS |= dict.fromkeys(("0", "0.0", "false", "no", ""), False)
+_TRUE = re.compile(r"true|yes|1(\.0+)?(e\+0+)?", re.IGNORECASE)
+_FALSE = re.compile(r"false|no|0(\.0+)?(e\+0+)?|", re.IGNORECASE)
 _FEWEST_IDS, _FEWEST_EVIDENT_IDS, _REPEATED_SHARE = 10, 4, 0.05
-_MOST_UNMARKED = 0.1
+_MOST_UNMARKED, _MOST_ODD = 0.1, 0.1
 
 
 def as_cell(value: Any) -> str:
@@ -97,7 +97,7 @@ def clean_labels(cells: list[str]) -> list[str]:
 
 def one_hot_labels(columns: Columns, where: Where) -> tuple[list[str], list[str]]:
     """Labels from one 0/1 column for each class, and those columns; nothing if there are none."""
-    marks = {name: truths for name, cells in columns.items() if (truths := _truths(cells))}
+    marks = {name: truths for name in columns if (truths := _truths(columns, name, where))}
     rows = range(len(next(iter(marks.values()), ())))
     if any(sum(own[row] for own in marks.values()) > 1 for row in rows):
         marks = {name: own for name, own in marks.items() if not split_in(name)}
@@ -128,7 +128,7 @@ def read_splits(
     """Each row's split, and the columns that say so; nothing if there are none."""
     evident = [name for name, cells in columns.items() if _holds_splits(cells)]
     name = find_column("split", columns, settings, evident)
-    if name is not None and not (split_in(name) and _truths(columns[name])):
+    if name is not None and not (split_in(name) and _truths(columns, name, where)):
         splits = [SPLIT_NAMES.get(cell.lower(), "") for cell in columns[name]]
         for row, (split, label) in enumerate(zip(splits, labels, strict=True)):
             if label and not split:
@@ -140,11 +140,11 @@ def read_splits(
     if settings.split_column == NONE:
         return [], []
 
-    flags = [name] if name else [n for n in columns if split_in(n) and _truths(columns[n])]
+    flags = [name] if name else [n for n in columns if split_in(n) and _truths(columns, n, where)]
     rest = "test" if any(split_in(flag) == "train" for flag in flags) else "train"
     splits = [rest] * len(labels)
     for flag in sorted(flags, key=lambda flag: split_in(flag) != "train"):
-        truths, split = _truths(columns[flag]), str(split_in(flag))
+        truths, split = _truths(columns, flag, where), str(split_in(flag))
         if not name and split != "train" and 2 * sum(truths) > len(truths):
             raise UserError(
                 f"most rows are true in the column {flag!r}: are they the {split} split? "
@@ -203,12 +203,19 @@ def _holds_splits(cells: list[str]) -> bool:
     return "train" in splits and len(splits) > 1 and None not in splits
 
 
-def _truths(cells: list[str]) -> list[bool]:
-    """The cells as true or false; nothing unless they are all such, and some are true."""
-    meaning = {cell: _TRUTHS.get(cell.lower()) for cell in set(cells)}
-    if None in meaning.values() or not any(meaning.values()):
+def _truths(columns: Columns, name: str, where: Where) -> list[bool]:
+    """The cells as true or false; nothing unless the column is of that kind, and some are true."""
+    cells, counts = columns[name], Counter(columns[name])
+    true = set(filter(_TRUE.fullmatch, counts))
+    odd = [cell for cell in counts if cell not in true and not _FALSE.fullmatch(cell)]
+    if not true or sum(counts[cell] for cell in odd) > _MOST_ODD * (len(cells) - counts[""]):
         return []
-    return [bool(meaning[cell]) for cell in cells]
+    if odd:
+        raise UserError(
+            f"{where(cells.index(odd[0]))}: the column {name!r} holds {odd[0]!r}, "
+            "where other rows have true or false, or 1 or 0"
+        )
+    return [cell in true for cell in cells]
 
 
 def _plain(name: str) -> str:

@@ -39,7 +39,6 @@ def list_folders(tree: Tree, settings: DataSettings, wanted: list[str] | None) -
     places = _places(held, tree, settings, wanted or ())
     trained = {place.levels for place in places.values() if place.split == "train"} - {()}
     if len(trained) < 2:
-        _refuse_empty_folders(tree, held, settings, wanted)
         raise _no_classes(tree, places, trained)
     splits = {name: places[folder].split for folder, names in held.items() for name in names}
     refuse_companions(tree, splits, settings, wanted or ())
