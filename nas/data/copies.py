@@ -8,7 +8,9 @@ The distance of two pictures is one minus the correlation of their coarse grey p
 best of the eight ways to mirror and turn one of them.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +27,7 @@ _ROUNDING = 2e-5
 _FREQUENCIES, _COARSE_FREQUENCIES = 12, 7
 _BUCKET = 64
 _FEWEST_ROUNDS, _MOST_ROUNDS, _IMAGES_IN_ALL_ROUNDS = 4, 16, 80_000
-_AT_ONCE = 2**19
+_AT_ONCE, _THREADS = 2**19, 2
 _FEWEST_LOOKALIKES, _MOST_OF_A_CLASS, _ONE_CLASS = 10, 0.8, 0.9
 
 
@@ -62,16 +64,23 @@ def _patterns(pixels: NDArray[np.uint8], rows: Rows) -> Floats:
     waves = np.cos(np.pi / size * np.outer(np.arange(count), np.arange(size) + 0.5), dtype="f4")
     waves /= np.linalg.norm(waves, axis=1, keepdims=True)
     across = waves.T.repeat(channels, axis=0)  # also sums the channels
-    patterns = np.empty((len(rows), count, count), np.float32)
-    step = 1 + _AT_ONCE // pixels[0].size
-    for start in range(0, len(rows), step):
-        lines = pixels[rows[start : start + step]].reshape(-1, size * channels).astype(np.float32)
-        patterns[start : start + step] = waves @ (lines @ across).reshape(-1, size, count)
-    patterns[:, 0, 0] = 0
-    lengths = np.sqrt(np.einsum("nij,nij->n", patterns, patterns))
-    # Of an even picture only rounding errors are left, which must not pass for a pattern.
-    patterns /= np.where(lengths < 1, np.inf, lengths)[:, None, None]
-    return patterns
+
+    def of(some: Rows) -> Floats:
+        lines = pixels[some].reshape(-1, size * channels).astype(np.float32)
+        patterns = waves @ (lines @ across).reshape(-1, size, count)
+        patterns[:, 0, 0] = 0
+        lengths = np.sqrt(np.einsum("nij,nij->n", patterns, patterns))
+        # Of an even picture only rounding errors are left, which must not pass for a pattern.
+        return patterns / np.where(lengths < 1, np.inf, lengths)[:, None, None]
+
+    return _in_parts(of, rows, 1 + _AT_ONCE // pixels[0].size)
+
+
+def _in_parts(work: Callable[[Any], NDArray[Any]], items: NDArray[Any], most: int) -> NDArray[Any]:
+    """The results for all items, worked out on threads in parts that fit a processor's cache."""
+    parts = [items[start : start + most] for start in range(0, len(items), most)]
+    with ThreadPoolExecutor(_THREADS) as threads:
+        return np.concatenate(list(threads.map(work, parts or [items])))
 
 
 def _neighbours(patterns: Floats) -> Rows:
@@ -79,22 +88,28 @@ def _neighbours(patterns: Floats) -> Rows:
 
     Each round sorts similar pictures into small buckets, and spans each bucket by a tree.
     """
-    # Mirroring changes only the signs of frequencies, and turning swaps down and across.
-    strengths = np.abs(patterns[:, :_COARSE_FREQUENCIES, :_COARSE_FREQUENCIES])
-    down, across = np.triu_indices(_COARSE_FREQUENCIES)
-    upper, lower = strengths[:, down, across], strengths[:, across, down]
-    points = np.hstack([np.maximum(upper, lower), np.minimum(upper, lower)[:, down != across]])
-    points = np.ascontiguousarray(points / np.linalg.norm(points, axis=1)[:, None].clip(1e-6))
-    count, generator = len(points), np.random.default_rng(0)
-    found = []
-    for _ in range(np.clip(_IMAGES_IN_ALL_ROUNDS // count, _FEWEST_ROUNDS, _MOST_ROUNDS)):
-        buckets = _buckets(points, generator)
-        for some in np.array_split(buckets, 1 + len(buckets) // 256):
-            one, other = _spanning_trees(points, some)
-            found.append(np.minimum(one, other) * count + np.maximum(one, other))
-    codes = np.sort(np.concatenate(found))
+    points = _in_parts(_unturned, patterns, 2048)
+    count = len(points)
+
+    def one_round(seed: Rows) -> Rows:
+        buckets = _buckets(points, np.random.default_rng(seed))
+        parts = np.array_split(buckets, 1 + len(buckets) // 512)
+        one, other = np.hstack([_spanning_trees(points, part) for part in parts])
+        return np.minimum(one, other) * count + np.maximum(one, other)
+
+    rounds = np.clip(_IMAGES_IN_ALL_ROUNDS // count, _FEWEST_ROUNDS, _MOST_ROUNDS)
+    codes = np.sort(_in_parts(one_round, np.arange(rounds), 1))
     pairs = np.stack(np.divmod(codes[np.diff(codes, prepend=-1) > 0], count))
     return pairs[:, pairs[0] != pairs[1]]
+
+
+def _unturned(patterns: Floats) -> Floats:
+    """A few numbers for each pattern, which stay the same if the picture is mirrored or turned."""
+    # Mirroring changes only the signs of frequencies, and turning swaps down and across.
+    down, across = np.triu_indices(_COARSE_FREQUENCIES)
+    upper, lower = np.abs(patterns[:, down, across]), np.abs(patterns[:, across, down])
+    points = np.hstack([np.maximum(upper, lower), np.minimum(upper, lower)[:, down != across]])
+    return np.ascontiguousarray(points / np.linalg.norm(points, axis=1)[:, None].clip(1e-6))
 
 
 def _buckets(points: Floats, generator: np.random.Generator) -> Rows:
@@ -131,13 +146,13 @@ def _distances(patterns: Floats, pairs: Rows) -> Floats:
     side = patterns.shape[1]
     kept_or_mirrored = np.stack([np.ones(side), (-1) ** np.arange(side)]).astype(np.float32)
     signs = np.kron(kept_or_mirrored, kept_or_mirrored)
-    distances = []
-    for some in np.array_split(pairs, 1 + pairs.shape[1] * side**2 // _AT_ONCE, axis=1):
-        one, other = patterns.take(some, axis=0)
+
+    def of(some: Rows) -> Floats:
+        one, other = patterns.take(some.T, axis=0)
         products = (one * other, one * other.transpose(0, 2, 1))
-        correlations = np.vstack([signs @ each.reshape(-1, side**2).T for each in products])
-        distances.append(1 - correlations.max(0))
-    return np.concatenate(distances)
+        return 1 - np.vstack([signs @ each.reshape(-1, side**2).T for each in products]).max(0)
+
+    return _in_parts(of, pairs.T, _AT_ONCE // side**2 // 2)
 
 
 def _isolated_sets(count: int, pairs: Rows, distances: Floats) -> list[list[int]]:
@@ -146,25 +161,27 @@ def _isolated_sets(count: int, pairs: Rows, distances: Floats) -> list[list[int]
     close = close[distances[close].argsort(kind="stable")]
     owner = list(range(count))
     sets: dict[int, list[int]] = {}
-    longest: dict[int, float] = {}
+    gap_from = [np.inf] * count  # a set is isolated if its nearest outsider is farther than this
     isolated = []
     for one, other, step in zip(*pairs[:, close].tolist(), distances[close].tolist(), strict=True):
         large, small = owner[one], owner[other]
         if large == small:
             continue
-        for ending in (large, small):
-            if ending in longest and step > GAP * (longest[ending] + _ROUNDING):
-                isolated.append(sets[ending].copy())
-        if len(sets.setdefault(large, [large])) < len(sets.setdefault(small, [small])):
-            large, small = small, large
-        for member in sets[small]:
+        kept, added = sets.pop(large, None) or [large], sets.pop(small, None) or [small]
+        if step > gap_from[large]:
+            isolated.append(kept.copy())
+        if step > gap_from[small]:
+            isolated.append(added.copy())
+        if len(kept) < len(added):
+            large, kept, added = small, added, kept
+        for member in added:
             owner[member] = large
-        sets[large] += sets.pop(small)
-        longest[large] = step
+        kept += added
+        sets[large], gap_from[large] = kept, GAP * (step + _ROUNDING)
 
     owners = np.array(owner)[pairs]
     leaving = owners[0] != owners[1]
     nearest = np.full(count, np.inf, np.float32)
     for ends in owners:
         np.minimum.at(nearest, ends[leaving], distances[leaving])
-    return isolated + [own for name, own in sets.items() if nearest[name] > GAP * longest[name]]
+    return isolated + [own for name, own in sets.items() if nearest[name] > gap_from[name]]

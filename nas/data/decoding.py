@@ -232,14 +232,20 @@ def _decode_some(pictures: Sequence[Picture], row: int, target: _Target) -> list
     # Pillow warns of damaged metadata, and from half its limit on pixels.
     with target.path.open("r+b") as file, warnings.catch_warnings(action="ignore"):
         file.seek(row * length)
+        if (ready := _as_they_are(pictures, target)) is not None:
+            file.write(ready.data)
+            size, coloured = (
+                (target.size, target.size),
+                bool((ready[..., 1:] != ready[..., :1]).any()),
+            )
+            return [_Outcome(_digest(image), size, coloured) for image in ready]
         for picture in pictures:
             extent = None
             try:
-                upright = picture
-                if not isinstance(upright, np.ndarray):
-                    upright = read_picture(readable(picture), pillow_only=target.window is None)
+                upright = read_picture(readable(picture), pillow_only=target.window is None)
                 extent = _extent(upright)
-                raw = _pixels(upright, target)
+                images = to_eight_bits(upright, target.channels, target.bits, target.window)
+                raw = to_square(images, target.size).tobytes()
             except MemoryError:
                 raise
             except UNREADABLE as error:
@@ -248,16 +254,20 @@ def _decode_some(pictures: Sequence[Picture], row: int, target: _Target) -> list
                 continue
             file.write(raw)
             coloured = target.channels == 3 and not raw[::3] == raw[1::3] == raw[2::3]
-            outcomes.append(_Outcome(sha256(raw).digest()[:16], _size(upright), coloured, extent))
+            outcomes.append(_Outcome(_digest(raw), _size(upright), coloured, extent))
     return outcomes
 
 
-def _pixels(picture: Image.Image | NDArray[Any], target: _Target) -> bytes:
-    _, size, channels, bits, window = target
-    is_ready = type(picture) is np.ndarray and picture.shape == (size, size, channels)
-    if is_ready and np.asarray(picture).dtype == np.uint8:
-        return picture.tobytes()
-    return to_square(to_eight_bits(picture, channels, bits, window), size).tobytes()
+def _as_they_are(pictures: Sequence[Any], target: _Target) -> NDArray[np.uint8] | None:
+    """The pictures as one array, if they all are bytes of the right shape already."""
+    shape = (target.size, target.size, target.channels)
+    if all(type(p) is np.ndarray and p.shape == shape and p.dtype == np.uint8 for p in pictures):
+        return np.ascontiguousarray(pictures)
+    return None
+
+
+def _digest(pixels: Any) -> bytes:
+    return sha256(pixels).digest()[:16]
 
 
 def _extent(picture: Image.Image | NDArray[Any]) -> Extent | None:
