@@ -15,14 +15,17 @@ from data_helpers import (
     scene,
     splits_of_each,
 )
+from helpers import settings_for
 from hypothesis import given, strategies
 from PIL import Image, ImageEnhance
 from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
 from sklearn.datasets import load_sample_image
 
+from nas.data import copies
 from nas.data.copies import find_near_copies
 from nas.data.groups import joined, named_after
+from nas.data.recorded import load_for_run
 
 
 def noisy(pixels, deviation, seed):
@@ -110,6 +113,25 @@ def test_near_copies_of_given_test_images_leave_train(tmp_path):
     assert {name: row["left out"] for name, row in rows.items() if row["left out"]} == {
         "train/b/x.jpg": "a near-copy of one in another split"
     }
+
+
+def test_a_run_keeps_its_splits_where_other_near_copies_are_found(tmp_path, monkeypatch):
+    root = folders(tmp_path / "set", "a", "b")
+    for path in list(root.glob("*/*")):
+        put(path.with_stem(f"9{path.stem}"), noisy(np.asarray(Image.open(path)), 2, 0))
+    first = read(root)
+    first.write_splits(tmp_path / "run/splits.csv")
+    stored = vars(settings_for(f"data.path={root}").data) | {"fingerprint": first.fingerprint}
+    monkeypatch.setattr(copies, "FARTHEST", 0)
+
+    def again(*options):
+        data = settings_for(f"data.path={root}", f"data.cache={tmp_path / 'new'}", *options).data
+        return load_for_run(data, 64, tmp_path / "run", stored)[0]
+
+    assert read(root, f"data.cache={tmp_path / 'new'}").fingerprint != first.fingerprint
+    assert again().summary() == first.summary()
+    assert (again().test_groups() == first.test_groups()).all()
+    assert again("data.split_seed=1").fingerprint != first.fingerprint
 
 
 def test_too_few_scenes_are_refused(tmp_path):

@@ -62,7 +62,9 @@ def test_runs_of_the_first_release_find_the_same_data(tmp_path, write_classes):
         ("0b85b746c76a5e8e", [0.4038], [0.0771]),
     ]
     for case, then in zip(released_cases(tmp_path, write_classes), expected, strict=True):
-        found, _ = load_for_run(settings_for(*case).data, 64, tmp_path / "run", then[0])
+        found, _ = load_for_run(
+            settings_for(*case).data, 64, tmp_path / "run", {"fingerprint": then[0]}
+        )
         assert (found.fingerprint, found.preprocessing.mean, found.preprocessing.std) == then
 
 

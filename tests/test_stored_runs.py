@@ -139,13 +139,13 @@ def test_a_stored_run_keeps_its_data_where_a_new_one_differs_but_notices_new_ima
         stored / "v3",
     )
     then = results_of(before)["data"]
-    kept, _ = load_for_run(data, 64, before, then["fingerprint"])
+    kept, _ = load_for_run(data, 64, before, then)
     assert kept.summary() | {"notes": then["notes"]} == then
     new, _ = load_dataset(data, 64)
     assert new.classes == ("1", "2", "10") and new.fingerprint != kept.fingerprint
     Image.new("RGB", (16, 16)).save(stored / "photos/2/new.png")
     with pytest.raises(UserError, match=r"other images or labels, such as '2/new\.png'"):
-        load_for_run(data, 64, before, then["fingerprint"])
+        load_for_run(data, 64, before, then)
 
 
 def test_a_stored_search_is_compared_again_on_its_own_splits(stored):

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,19 +13,22 @@ import numpy as np
 from PIL import Image
 
 from nas.data.cache import building, key, open_entry
-from nas.data.dataset import PIXELS, SPLITS, SPLITS_TABLE, Dataset, map_pixels
+from nas.data.dataset import PIXELS, SPLITS, SPLITS_TABLE, Dataset, Images, map_pixels
 from nas.data.decoding import UNREADABLE, Picture, decode, readable, unpack
 from nas.data.finding import Source, cache_of, find_source, is_table, path_of, stamps
 from nas.data.groups import name_groups, number_groups
 from nas.data.labels import loosely
 from nas.data.listing import Found, Listing
 from nas.data.pictures import read_picture
+from nas.data.preprocessing import Preprocessing
 from nas.data.settings import NONE, DataSettings
 from nas.data.sources import FORMAT, load_dataset, opened, store
 from nas.data.splits import Splits
 from nas.errors import UserError, some
+from nas.files import staged_folder
 
-_HEADER_OF_0_2 = "name,class,split,left out"
+_HEADER_OF_0_2 = ["name", "class", "split", "left out"]
+_PLACES = ("path", "cache", "classes")
 _MOST_SPARSE_BITS = 14
 
 _Record = list[list[str]]
@@ -32,19 +36,22 @@ _Record = list[list[str]]
 
 
 def load_for_run(
-    settings: DataSettings, largest: int, run: Path, fingerprint: str
+    settings: DataSettings, largest: int, run: Path, stored: Mapping[str, Any]
 ) -> tuple[Dataset, list[str]]:
-    """The data that this run was started with, if it can be had; the caller checks that."""
-    with suppress(FileNotFoundError):
-        header, _, body = (run / SPLITS_TABLE).read_bytes().decode("utf-8-sig").partition("\n")
-        if header.strip() == _HEADER_OF_0_2:
-            rows = csv.reader(io.StringIO(body, newline=""))
-            record = [[re.sub(r"^'(?=[-=+@\t\r])", "", cell) for cell in row] for row in rows]
-            return _as_recorded(settings, largest, record, run)
+    """The data that this run was started with, if it can be had; the caller checks that.
+
+    `stored` is the `data` part of the run's config.
+    """
+    fingerprint, (header, *record) = stored["fingerprint"], _read_record(run) or [[]]
+    if header == _HEADER_OF_0_2:
+        return _as_recorded(settings, largest, record, run)
 
     refusal = None
     try:
         today = load_dataset(settings, largest)
+        options = {name: own for name, own in vars(settings).items() if name not in _PLACES}
+        if today[0].fingerprint != fingerprint and options.items() <= stored.items():
+            today = _with_recorded_splits(today[0], record), today[1]
         if today[0].fingerprint == fingerprint:
             return today
     except UserError as error:
@@ -63,6 +70,35 @@ def load_for_run(
     if refusal:
         raise refusal
     return today
+
+
+def _read_record(folder: Path) -> _Record:
+    try:
+        text = (folder / SPLITS_TABLE).read_bytes().decode("utf-8-sig")
+    except FileNotFoundError:
+        return []
+    rows = csv.reader(io.StringIO(text, newline=""))
+    return [[re.sub(r"^'(?=[-=+@\t\r])", "", cell) for cell in row] for row in rows]
+
+
+def _with_recorded_splits(today: Dataset, record: _Record) -> Dataset:
+    """Another processor rounds differently, and may find one near-copy more in the same images."""
+    pixels = today.split("train").pixels
+    record, listed = record[: len(pixels)], _read_record(today.folder)[1 : 1 + len(pixels)]
+    if [row[:2] for row in record] != [row[:2] for row in listed]:
+        return today
+    if not (folder := today.folder.with_name(key(record))).exists():
+        numbers = {name: number for number, name in enumerate(today.classes)}
+        names, classes, splits, _, groups = map(list, zip(*record, strict=True))
+        labels = np.array([numbers[name] for name in classes])
+        rows = {name: np.flatnonzero(np.array(splits) == name) for name in SPLITS}
+        images = {name: Images(pixels, own, labels[own]) for name, own in rows.items()}
+        scale = today.preprocessing
+        scale = Preprocessing.fit(pixels, rows["train"], scale.bits, scale.window)
+        with staged_folder(folder) as built:
+            together, _ = number_groups(groups, names)
+            Dataset.store(built, images, together, today.classes, today.original_size, scale)
+    return Dataset.open(folder)
 
 
 def _as_recorded(

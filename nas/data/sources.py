@@ -22,7 +22,7 @@ from nas.data.window import WHOLE_RANGE
 from nas.errors import UserError, some
 from nas.files import write_csv, write_json, write_whole
 
-FORMAT = 3
+FORMAT = 4
 """Part of every cache key: raise it when the same files would be read or split differently."""
 
 

@@ -166,7 +166,7 @@ def set_up(
         settings = replace(settings, data=data)
     run, largest = data_of or Path(settings.run), _DEFAULTS[hardware].largest_size
     if earlier := read_config(run, settings):
-        dataset, notes = load_for_run(settings.data, largest, run, earlier["data"]["fingerprint"])
+        dataset, notes = load_for_run(settings.data, largest, run, earlier["data"])
     else:
         dataset, notes = load_dataset(settings.data, largest)
     if settings.init == "pretrained" and (bands := dataset.task.channels) not in (1, 3):
