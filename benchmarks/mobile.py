@@ -3,7 +3,7 @@
     python benchmarks/mobile.py [--compile]
 
 The loops are channels-last with fused SGD, in fp32 and in bf16. Each has a process of its own, all
-take turns, and a rate is the median of its steps. `--compile` adds `torch.compile` to the first row.
+take turns, and a rate is that of the median step. `--compile` adds `torch.compile` to one row.
 """
 
 import argparse
