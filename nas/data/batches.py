@@ -66,11 +66,11 @@ class Split:
             pixels = self.pixels.index_select(0, rows.to(self.pixels.device))
             yield self.normalize(pixels.to(self.labels.device))
 
-    def sample(self, count: int) -> tuple[Tensor, Tensor]:
-        """Up to this many normalized images and their labels, the same ones every time."""
+    def sample(self, count: int) -> Tensor:
+        """Up to this many normalized images, the same ones every time."""
         chosen = np.random.default_rng(0).permutation(len(self))[:count]
         pixels = self.pixels[torch.from_numpy(self.rows[chosen])].to(self.labels.device)
-        return self.normalize(pixels), self.labels[torch.from_numpy(chosen)]
+        return self.normalize(pixels)
 
     def _in_order(self, count: int) -> tuple[Tensor, ...]:
         return torch.tensor(self.rows).split(count)

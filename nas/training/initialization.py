@@ -1,9 +1,10 @@
 """Starting weights that let a deep network learn from its first step."""
 
 import math
+from typing import cast
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from nas.network.plain import ConvLayer, Network, build
 from search_spaces import AnyArchitecture, Depthwise
@@ -55,3 +56,27 @@ def _hand_on(conv: nn.Conv2d, gain: float) -> None:
         passing *= math.sqrt(max(1, outputs / inputs))
     conv.weight *= _NOISE
     conv.weight[:, :, height // 2, width // 2] += gain * passing
+
+
+@torch.no_grad()
+def adopt_statistics(network: Network, images: Tensor) -> None:
+    """Give each batch normalization these images' statistics, without changing what it computes.
+
+    Training normalizes by the batch. On other images and at another size than the network has
+    learned from, that would shift and rescale every channel, and undo much of what it knows.
+    """
+
+    def adopt(norm: nn.BatchNorm2d, inputs: tuple[Tensor]) -> None:
+        mean, variance = cast(Tensor, norm.running_mean), cast(Tensor, norm.running_var)
+        own_variance, own_mean = torch.var_mean(inputs[0], (0, 2, 3))
+        gain = norm.weight * (variance + norm.eps).rsqrt()
+        norm.bias += gain * (own_mean - mean)
+        norm.weight.copy_(gain * (own_variance + norm.eps).sqrt())
+        mean.copy_(own_mean)
+        variance.copy_(own_variance)
+
+    norms = [module for module in network.modules() if isinstance(module, nn.BatchNorm2d)]
+    hooks = [norm.register_forward_pre_hook(adopt) for norm in norms if norm.affine]
+    network.eval()(images)
+    for hook in hooks:
+        hook.remove()

@@ -17,7 +17,7 @@ from nas.network.plain import Network
 from nas.training.checkpoints import Checkpoint, standalone
 from nas.training.devices import room_for_images, training_dtype
 from nas.training.graphs import EAGER_STEPS, GraphedStep
-from nas.training.initialization import initialized
+from nas.training.initialization import adopt_statistics, initialized
 from nas.training.job import DIVERGED, SCRATCH, Job, Narrowed, Outcome
 from nas.training.parallel import average, rank
 from nas.training.scoring import Scores, predict
@@ -27,6 +27,7 @@ from search_spaces import Architecture
 
 CURVE_POINTS = 20
 _STEPS_BETWEEN_CHECKS = 100
+_FEWEST_SAMPLED, _MOST_SAMPLED, _SAMPLED_PIXELS = 16, 128, 2**21  # for a start's statistics
 
 Pulse = Callable[[float], object]
 """Called all through a training, with the share of its steps that is done."""
@@ -99,6 +100,8 @@ class Trainer:
             if own.ndim == 4:  # the tree may lack the taps that only see padding
                 weights[name] = central_taps(weights[name], (own.shape[2], own.shape[3]))
         network.load_state_dict(weights)
+        count = min(_MOST_SAMPLED, max(_FEWEST_SAMPLED, _SAMPLED_PIXELS // self._train.size**2))
+        adopt_statistics(network.to(self._device), self._train.sample(count))
         return network
 
     def _complete(self, job: Job, training: Training, pulse: Pulse) -> None:

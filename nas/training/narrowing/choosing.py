@@ -16,6 +16,7 @@ _FULL = 0.98  # of a limit; no removal goes below it while another will do
 _ENOUGH = 0.95  # for this share of a budget, widths may leave their multiples
 _PRICE_POWER = 0.75  # below 1, since Fisher information overrates channels that are many and cheap
 LIMBS = KERNELS = True
+BURDEN = 2
 
 
 class _Offers(NamedTuple):
@@ -45,7 +46,9 @@ class Chooser:
         self._ranked = [sorted(g, key=lambda c: -worth.channels[c]) for g in self._prices.groups]
         self._kept_worth = np.zeros((len(self._ranked), max(map(len, self._ranked)) + 1))
         for row, group in zip(self._kept_worth, self._ranked, strict=True):
-            row[1 : len(group) + 1] = worth.channels[group].cumsum()
+            # The fewer channels are left, the more of the group's signal each has to carry.
+            burden = (len(group) / np.arange(1, len(group) + 1)) ** BURDEN
+            row[1 : len(group) + 1] = (worth.channels[group] * burden).cumsum()
         (whole,) = self._prices.whole.widths
         is_fixed = [group[0] in channels.fixed for group in self._ranked]
         self._fewest = np.where(is_fixed, whole, np.minimum(whole, FEWEST_CHANNELS))
