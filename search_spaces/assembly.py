@@ -15,7 +15,7 @@ from search_spaces.rewriting import trim, without_norm
 
 RESOLUTION = "stem.resolution"
 WHY_NO_KNOBS = (
-    "ImageNet weights fit the published network only, whose depth, branches and kernels are then "
+    "ImageNet weights fit the published network only, whose widths, depth and branches are then "
     f"decided by its learned widths and a budget; of the knobs, only {RESOLUTION} is left"
 )
 

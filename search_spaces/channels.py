@@ -6,8 +6,8 @@ channel is the same as zeroing it wherever a `Conv` or the classifier reads it.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Set
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Set
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from search_spaces.architecture import Architecture
@@ -64,8 +64,6 @@ class Removal:
 
     channels: Set[int] = frozenset()
     limbs: Set[str] = frozenset()
-    kernels: Mapping[str, tuple[int, int]] = field(default_factory=dict)
-    """The central rows and columns that are left, by the layer's path."""
 
 
 class Origin(NamedTuple):
@@ -130,12 +128,9 @@ class Channels:
 
         def layer(site: Site) -> Node:
             origins.append(Origin(site.path, kept(site.inputs), kept(site.outputs)))
-            node = site.node
-            if isinstance(node, Conv | Depthwise):
-                node = replace(node, kernel=removal.kernels.get(site.path, node.kernel))
-            if isinstance(node, Conv):
-                node = replace(node, channels=len(origins[-1].outputs))
-            return node
+            if isinstance(site.node, Conv):
+                return replace(site.node, channels=len(origins[-1].outputs))
+            return site.node
 
         def fork(site: Site, node: Fork) -> Chain:
             given = _given(node, site.inputs)
@@ -161,15 +156,6 @@ class Channels:
         stages = [replace(s, blocks=chain(s.blocks, f"stages.{s.name}")) for s in self.tree.stages]
         layer(self.sites[HEAD])
         return replace(self.tree, stages=tuple(s for s in stages if s.blocks)), origins
-
-
-def smaller_kernel(node: Node) -> tuple[int, int] | None:
-    """The kernel without its outermost taps, if the grid stays the same without them."""
-    if not isinstance(node, Conv | Depthwise) or not node.padded:
-        return None
-    longest = max(node.kernel)
-    rows, columns = (side - 2 if side == longest else side for side in node.kernel)
-    return (rows, columns) if longest > 2 else None
 
 
 class _Flow(NamedTuple):

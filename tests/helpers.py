@@ -107,7 +107,7 @@ def narrowed_at_random(job):
     channels, limits = Channels(job.architecture), job.narrowing.limits
     worth = np.random.default_rng(int(job.key, 16)).random(channels.count)
     blocks = {limb.path: 1e9 for limb in channels.limbs}
-    chooser = Chooser(channels, Worth(worth, blocks, {}), COUNTED)
+    chooser = Chooser(channels, Worth(worth, blocks), COUNTED)
     tree, origins = channels.without(chooser.within(limits, fill=True))
     return tree, [origin.path for origin in origins]
 

@@ -7,13 +7,13 @@ from hypothesis import given, settings, strategies
 from trees import assert_near, images_for, lively, random_tree
 
 import nas
-from nas.network.layouts import central_taps
+from nas.starts.limits import narrowest
 from nas.training.narrowing.choosing import Chooser
 from nas.training.narrowing.importance import Worth
 from nas.training.narrowing.prices import COUNTED
 from nas.training.narrowing.weights import carried_over
 from search_spaces import Conv, cost, reference
-from search_spaces.channels import HEAD, Channels, smaller_kernel
+from search_spaces.channels import HEAD, Channels
 
 SEEDS = strategies.integers(0, 10**6)
 PUBLISHED = [
@@ -29,13 +29,12 @@ PUBLISHED = [
 def random_worth(channels, seed):
     generator = np.random.default_rng(seed)
     blocks = [limb.path for limb in channels.limbs if limb.outputs is None]
-    rims = [layer.path for layer in channels.layers if smaller_kernel(layer.node)]
     worth = Worth(
         generator.lognormal(0, 2, channels.count),
-        *({path: generator.lognormal(3, 3) for path in paths} for paths in (blocks, rims)),
+        {path: generator.lognormal(3, 3) for path in blocks},
     )
     for limb in channels.limbs[-1:]:
-        worth.channels[limb.channels] = 0
+        worth.channels[limb.channels] = worth.blocks[limb.path] = 0
     return worth
 
 
@@ -46,10 +45,6 @@ def mask(model, channels, removal):
         if isinstance(layer.node, Conv):
             weight = module.weight if layer.path == HEAD else module.conv.weight
             weight[:, [channel in removal.channels for channel in layer.inputs]] = 0
-        if kernel := removal.kernels.get(layer.path):
-            weight = (module.depthwise or module.conv).weight
-            centre = central_taps(weight, kernel).clone()
-            central_taps(weight.zero_(), kernel).copy_(centre)
     for limb in channels.limbs:
         if limb.path in removal.limbs and limb.outputs is None:
             model.get_submodule(limb.path).body.register_forward_hook(lambda m, x, y: 0 * y)
@@ -58,7 +53,7 @@ def mask(model, channels, removal):
 def check_narrowing(tree, seed, share):
     channels = Channels(tree)
     chooser = Chooser(channels, random_worth(channels, seed), COUNTED)
-    limit = max(share * cost(tree).flops, chooser.lowest()["flops"])
+    limit = max(share * cost(tree).flops, cost(narrowest(tree)).flops)
     removal = chooser.within({"flops": limit}, fill=True)
     narrowed, origins = channels.without(removal)
     assert cost(narrowed).flops <= limit
@@ -80,10 +75,10 @@ def test_any_narrowed_tree_equals_the_masked_one(seed, share):
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
-def test_published_networks_lose_channels_limbs_and_taps_and_fill_their_budget(name):
+def test_published_networks_lose_channels_and_limbs_and_fill_their_budget(name):
     used, removal = check_narrowing(reference(name, size=75, classes=3, width=0.3), 0, 0.3)
     assert used >= 0.95
-    assert removal.channels and removal.limbs and removal.kernels
+    assert removal.channels and removal.limbs
 
 
 def test_a_residual_stream_and_a_gate_are_tied():
@@ -114,7 +109,7 @@ def test_even_narrowing_keeps_one_share_of_every_layer_and_its_best_channels():
     )
     chooser = Chooser(channels, worth, COUNTED, evenly_from=channels)
     removal = chooser.within({"flops": cost(tree).flops / 4}, fill=True)
-    assert not removal.limbs and not removal.kernels
+    assert not removal.limbs
     for group in (group for group in channels.groups if group[0] not in channels.fixed):
         gone = torch.tensor([channel in removal.channels for channel in group])
         assert abs(gone.sum() - 0.51 * len(group)) <= 8 + 0.03 * len(group)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from helpers import CPU, RECIPES, noise, settings_for
 from torch.nn import functional
-from trees import images_for, lively, random_tree
+from trees import assert_near, images_for, lively, random_tree
 
 from nas.data.augmentation import Augmentation
 from nas.data.sources import load_dataset
@@ -15,7 +15,7 @@ from nas.network.fused import Fused
 from nas.network.layouts import Layout
 from nas.network.x86 import BatchInner
 from nas.training.checkpoints import Checkpoint
-from nas.training.initialization import initialized
+from nas.training.initialization import adopt_statistics, initialized
 from nas.training.job import Job
 from nas.training.narrowing.importance import Importance
 from nas.training.narrowing.schedule import Narrowing
@@ -49,7 +49,7 @@ def test_importance_is_the_fisher_information_of_real_gates(seed, layout):
     importance = Importance(network, 4)
     fused = Fused(network, layout, torch.float64, probes=importance.probes)
     fused.parameters.backward(functional.cross_entropy(fused(images)[0], labels))
-    importance.count_step(fused.parameters)
+    importance.count_step()
 
     channels, worth = Channels(plain.tree), importance.worth()
     gates = torch.ones(4, channels.count, dtype=torch.float64, requires_grad=True)
@@ -160,3 +160,13 @@ def test_a_limit_on_latency_is_met_by_measurement_although_no_model_fits():
 def test_divergence_before_the_budget_is_a_failure(trainer_in, tmp_path):
     job = job_for(Narrowing("learned", FLOPS // 3), "sgd").at_rate(1e30)
     assert trainer_in(tmp_path).run(job).failure == "the loss diverged"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_adopting_statistics_keeps_the_function_and_makes_training_mode_agree(seed):
+    network = lively(random_tree(seed)).double()
+    images = 2 * images_for(network, 256).double() + 1
+    expected = network(images)
+    adopt_statistics(network, images)
+    assert_near(network(images), expected, 1e-9)
+    assert_near(network.train()(images), expected, 0.02)

@@ -1,7 +1,6 @@
 """A network's parameters gathered in one buffer, so that each update is one kernel."""
 
 from collections.abc import Sequence
-from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -65,9 +64,6 @@ class FlatParameters:
 
     def buffer_of(self, parameter: Tensor) -> Tensor:
         return self.filters if self.is_filter(parameter) else self.others
-
-    def gradient_of(self, parameter: Tensor) -> Tensor:
-        return part_of(cast(Tensor, self.buffer_of(parameter).grad), parameter)
 
     def refresh(self) -> None:
         """Round the kernels to the precision of the computation, after an update."""

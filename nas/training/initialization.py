@@ -70,7 +70,7 @@ def adopt_statistics(network: Network, images: Tensor) -> None:
         mean, variance = cast(Tensor, norm.running_mean), cast(Tensor, norm.running_var)
         own_variance, own_mean = torch.var_mean(inputs[0], (0, 2, 3))
         gain = norm.weight * (variance + norm.eps).rsqrt()
-        norm.bias += gain * (own_mean - mean)
+        norm.bias.add_(gain * (own_mean - mean))
         norm.weight.copy_(gain * (own_variance + norm.eps).sqrt())
         mean.copy_(own_mean)
         variance.copy_(own_variance)

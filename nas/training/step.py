@@ -102,7 +102,7 @@ class Step:
         flat = self._fused.parameters
         flat.backward(self._scaler.scale(loss))
         if self.importance:
-            self.importance.count_step(flat)
+            self.importance.count_step()
             average([self.importance.sums])
         average(flat.gradients)
         for optimizer in self._optimizers:

@@ -67,14 +67,14 @@ class Convolve(torch.autograd.Function):
         # Here the sum runs over images, and each is paired with the one half a group later.
         pairs = _in_pairs(gradient, images // 2 * outputs), _in_pairs(x, images // 2 * inputs)
         of_kernel = torch.zeros(kernel.shape)
-        sizes = groups, height * width, cells, images, inputs, outputs, row
-        _correlate(*pairs, of_kernel, *_by_tap(context.node, height, width), *sizes)
+        runs, grids = _by_tap(context.node, height, width), (height * width, cells)
+        _correlate(*pairs, of_kernel, *runs, groups, *grids, images, inputs, outputs, row)
         return of_x, of_kernel, None
 
 
 @lru_cache(maxsize=256)
 def _by_tap(node: Conv, height: int, width: int) -> tuple[NDArray[np.int64], ...]:
-    """The links in runs of one tap and a few cells: the runs' starts, then targets, sources, taps."""
+    """Links in runs of one tap and a few cells: the runs' starts, then targets, sources, taps."""
     starts, sources, taps = window_of(node, height, width).forward
     targets = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
     keys = targets // _CELLS_TOGETHER * math.prod(node.kernel) + taps

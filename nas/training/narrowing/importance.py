@@ -7,18 +7,16 @@ for tied channels, Liu et al., 2021).
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from nas.network.flat import FlatParameters
-from nas.network.layouts import central_taps
-from nas.network.plain import ConvLayer, Network
+from nas.network.plain import Network
 from search_spaces import Conv
-from search_spaces.channels import Channels, smaller_kernel
+from search_spaces.channels import Channels, Limb
 
 
 class Worth(NamedTuple):
@@ -27,8 +25,9 @@ class Worth(NamedTuple):
     channels: NDArray[np.float64]
     blocks: dict[str, float]
     """Of each residual block that can go, by its path."""
-    rims: dict[str, float]
-    """Of the outermost taps of each kernel that can shrink, by its layer's path."""
+
+    def of_limb(self, limb: Limb) -> float:
+        return self.blocks[limb.path] if limb.outputs is None else self.channels[limb.outputs].sum()
 
 
 class Importance:
@@ -38,16 +37,8 @@ class Importance:
         """`images` is the size of a batch."""
         self.channels = channels = Channels(network.tree)
         self._blocks = [limb.path for limb in channels.limbs if limb.outputs is None]
-        self._rims: dict[str, tuple[Tensor, Tensor]] = {}
-        for site in channels.layers:
-            if kernel := smaller_kernel(site.node):
-                layer = cast(ConvLayer, network.get_submodule(site.path))
-                weight = (layer.depthwise or layer.conv).weight
-                rim = weight.new_ones(1, 1, *weight.shape[2:])
-                central_taps(rim, kernel).zero_()
-                self._rims[site.path] = weight, rim.flatten()
         like, gates = network.head.weight, channels.count + len(self._blocks)
-        self.sums = like.new_zeros(gates + len(self._rims))
+        self.sums = like.new_zeros(gates)
         self._gradients = like.new_zeros(gates, images)
 
         slots = {site.path: site.inputs for site in channels.layers if isinstance(site.node, Conv)}
@@ -61,25 +52,14 @@ class Importance:
         }
         """For `Fused`."""
 
-    @torch.no_grad()
-    def count_step(self, parameters: FlatParameters) -> None:
+    def count_step(self) -> None:
         """Call after each backward pass."""
-        found = [self._gradients.square().sum(1)]
+        self.sums += self._gradients.square().sum(1).nan_to_num_(0, 0, 0)  # fp16 can overflow
         self._gradients.zero_()
-        for weight, rim in self._rims.values():
-            # A batch's gradient, squared, stands in for the sum over its images.
-            by_tap = (weight * parameters.gradient_of(weight)).sum(1).flatten(1)
-            found.append((by_tap @ rim).square().sum(0, keepdim=True))
-        self.sums += torch.cat(found).nan_to_num_(0, 0, 0)  # fp16 overflows now and then
 
     def worth(self) -> Worth:
-        sums = self.sums.cpu().double().numpy()
-        channels, blocks, rims = np.split(sums, [self.channels.count, len(self._gradients)])
-        return Worth(
-            channels,
-            dict(zip(self._blocks, blocks, strict=True)),
-            dict(zip(self._rims, rims, strict=True)),
-        )
+        channels, blocks = np.split(self.sums.cpu().double().numpy(), [self.channels.count])
+        return Worth(channels, dict(zip(self._blocks, blocks, strict=True)))
 
 
 def _add(gradients: Tensor, slots: Tensor, found: Tensor) -> None:

@@ -10,6 +10,7 @@ from search_spaces.channels import Channels, Removal
 
 _AIM, _LEEWAY = 0.97, 0.01  # of a limit on latency, which the next measurement must meet too
 _TIMINGS = 10
+_RUNTIME_BLOCK = 16  # ONNX Runtime takes as long for fewer channels as for the next multiple
 
 
 class Narrower:
@@ -23,13 +24,14 @@ class Narrower:
         costs: dict[str, float] = cost(start)._asdict()
         if latency:
             costs["latency_ms"] = latency.of(start)
+        self._halvings = narrowing.halvings(costs)
         self.stops = stops(narrowing, costs, steps)
 
     def removal(self, stop: Stop, channels: Channels, worth: Worth) -> Removal:
         prices = {name: COUNTED[name] for name in stop.limits if name in COUNTED}
         if self._latency and "latency_ms" in stop.limits:
             prices["latency_ms"] = self._latency.price
-        chooser = Chooser(channels, worth, prices, self._evenly_from)
+        chooser = Chooser(channels, worth, prices, self._evenly_from, self._halvings)
         if "latency_ms" not in prices:
             return chooser.within(stop.limits, fill=stop.is_budget)
         return self._timed(stop, channels, chooser)
@@ -42,7 +44,8 @@ class Narrower:
         asked = _AIM * limit * model.of(channels.tree) / now
         tried: list[tuple[float, Removal]] = []
         while True:
-            removal = chooser.within(stop.limits | {"latency_ms": asked}, fill=stop.is_budget)
+            limits = stop.limits | {"latency_ms": asked}
+            removal = chooser.within(limits, fill=stop.is_budget, multiple=_RUNTIME_BLOCK)
             if not stop.is_budget:
                 return removal
             (measured,) = model.meter([channels.without(removal)[0]])

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from search_spaces import Conv
-from search_spaces.channels import Channels, Site, smaller_kernel
+from search_spaces.channels import Channels, Site
 from search_spaces.nodes import Fork, Node, Shape
 
 Price = Callable[[Node, Shape], float]
@@ -28,8 +28,6 @@ class Sizes(NamedTuple):
     """The channels of each group."""
     present: Table
     """For each site, 1 if it is still there, or else 0."""
-    shrunk: Table
-    """For each site, 1 if it has its smaller kernel, or else 0."""
 
 
 class Prices:
@@ -40,7 +38,6 @@ class Prices:
         self.whole = Sizes(
             np.array([[len(group) for group in self.groups]], float),
             np.ones((1, len(sites))),
-            np.zeros((1, len(sites))),
         )
         firsts = [group[0] for group in self.groups]
 
@@ -50,29 +47,23 @@ class Prices:
 
         self._inputs = counts([site.inputs for site in sites])
         self._outputs = counts([site.outputs for site in sites])
-        self._terms, shrunk = (
-            np.array([[_terms(price, site, shrinks) for price in prices] for site in sites]).T
-            for shrinks in (False, True)
-        )
-        self._shrinking = shrunk - self._terms
+        self._terms = np.array([[_terms(price, site) for price in prices] for site in sites]).T
 
     def __call__(self, sizes: Sizes) -> Table:
         """A row for each network, with a column for each price; NaN if a layer is left empty."""
         inputs, outputs = sizes.widths @ self._inputs, sizes.widths @ self._outputs
         factors = np.stack([inputs * outputs, inputs, outputs, np.ones_like(inputs)])
         factors *= sizes.present
-        totals = (factors @ self._terms.mT + (factors * sizes.shrunk) @ self._shrinking.mT).sum(0)
+        totals = (factors @ self._terms.mT).sum(0)
         totals[(factors[0] < sizes.present).any(1)] = np.nan
         return totals
 
 
-def _terms(price: Price, site: Site, shrinks: bool) -> list[float]:
+def _terms(price: Price, site: Site) -> list[float]:
     """The price for each pair of an input and an output, each input, each output, and the rest."""
     node = site.node
     if isinstance(node, Fork):
         return [0, 0, 0, 0]
-    if shrinks and (kernel := smaller_kernel(node)):
-        node = replace(node, kernel=kernel)  # type: ignore[type-var]
 
     def at(inputs: int, outputs: int) -> float:
         sized = replace(node, channels=outputs) if isinstance(node, Conv) else node

@@ -8,10 +8,10 @@ Widths = Literal["learned", "even"]
 Limits = dict[str, float]
 """Upper bounds on any of `flops`, `params` and `latency_ms`."""
 
-STOPS = 16
+_FEWEST_STOPS, _MOST_STOPS, _STOPS_PER_HALVING = 16, 48, 9
 # As shares of the training.
-FIRST_STOP, LAST_STOP, COOL_DOWN = 0.03, 0.5, 0.15
-_EASING = 2  # the first stops remove most, while channels that carry nothing are plentiful
+FIRST_STOP, LAST_STOP, COOL_DOWN = 0.03, 0.3, 0.15
+_EASING = 1.5  # the first stops remove most, while channels that carry nothing are plentiful
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,10 @@ class Narrowing:
     def limits(self) -> Limits:
         given = {"flops": self.flops, "params": self.params, "latency_ms": self.latency_ms}
         return {name: limit for name, limit in given.items() if limit is not None}
+
+    def halvings(self, start: Limits) -> float:
+        """How often a network of this cost must halve, by the limit that is furthest off."""
+        return max(math.log2(start[name] / limit) for name, limit in self.limits.items())
 
     @property
     def branches(self) -> list["Narrowing"]:
@@ -59,10 +63,10 @@ def stops(narrowing: Narrowing, start: Limits, steps: int) -> list[Stop]:
         left = (1 - progress) ** _EASING
         return {name: end * max(1, start[name] / end) ** left for name, end in limits.items()}
 
-    planned = {
-        n / STOPS: Stop(step_at(n / STOPS), limits_at(n / STOPS), False) for n in range(STOPS)
-    }
-    del planned[0]
+    count = round(_STOPS_PER_HALVING * narrowing.halvings(start))
+    count = min(max(_FEWEST_STOPS, count), _MOST_STOPS)
+    shares = [number / count for number in range(1, count)]
+    planned = {share: Stop(step_at(share), limits_at(share), False) for share in shares}
     planned[1] = Stop(step_at(1), limits, True)
     for flops in narrowing.exits:
         left = math.log(flops / limits["flops"]) / math.log(start["flops"] / limits["flops"])

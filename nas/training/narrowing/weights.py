@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from torch import Tensor
 
-from nas.network.layouts import central_taps
-from search_spaces import Conv, Depthwise
+from search_spaces import Conv
 from search_spaces.channels import Origin, Site
 
 
@@ -30,13 +29,8 @@ def _kept(tensor: Tensor, member: str, layer: Site, origin: Origin) -> Tensor:
     is_fixed = not isinstance(node, Conv) and layer.inputs != layer.outputs
     if tensor.ndim == 0 or is_fixed:
         return tensor
-    is_separable = isinstance(node, Conv) and node.separable
-    if is_separable and member.startswith("depthwise"):
-        tensor = tensor[origin.inputs]
-    elif isinstance(node, Conv) and tensor.ndim > 1:
-        tensor = tensor[origin.outputs][:, origin.inputs]
-    else:
-        tensor = tensor[origin.outputs]
-    if isinstance(node, Conv | Depthwise) and tensor.ndim == 4 and tensor.shape[2:] != (1, 1):
-        tensor = central_taps(tensor, node.kernel)
-    return tensor
+    if not isinstance(node, Conv) or tensor.ndim == 1:
+        return tensor[origin.outputs]
+    if member.startswith("depthwise"):  # a separable convolution's first half
+        return tensor[origin.inputs]
+    return tensor[origin.outputs][:, origin.inputs]
