@@ -16,14 +16,14 @@ from statistics import mean
 from typing import NamedTuple
 
 import numpy as np
-from harness import make_plan, trainings_for
+from harness import executor_for, make_plan
 from peer import finished_trials, plain_search
 from scipy import stats
 
+from nas.drawing import drawing
 from nas.files import write_json
-from nas.results.figures import drawing
-from nas.results.record import trial_records
-from nas.results.studies import open_study
+from nas.run.storage import open_study
+from nas.run.trials import trial_records
 from nas.study.plan import Plan
 from nas.study.search import Search
 from nas.training.job import Design
@@ -82,26 +82,26 @@ def _search(names: list[str]) -> None:
 
 
 def _theirs(plan: Plan) -> list[dict]:
-    begun, peer = [], FOLDER / f"peer-{plan.settings.seed}"
-    if plan.settings.search.sampler == "random" and (peer / "trials.json").exists():
+    begun, peer = [], FOLDER / f"peer-{plan.setup.seed}"
+    if plan.sampler == "random" and (peer / "trials.json").exists():
         begun = finished_trials(peer / "study.log")[:RANDOM_OPENING]
     return [
         {"score": trial.values[0], "flops": trial.values[1], **trial.user_attrs}
-        for trial in plain_search(plan, plan.run / "study.log", begun)
+        for trial in plain_search(plan, plan.setup.folder / "study.log", begun)
     ]
 
 
 def _ours(plan: Plan) -> list[dict]:
     with (
-        open_study(plan.run, None, "", is_new=True) as study,
-        trainings_for(plan) as trainings,
+        open_study(plan.setup.folder, None, "", ("val_accuracy", "flops"), is_new=True) as study,
+        executor_for(plan) as executor,
     ):
-        Search(plan, study, trainings, lambda: None).run()
+        Search(plan, study, executor).run()
     return [
         {
             "score": trial.val_accuracy if trial.state == "complete" else None,
             "flops": trial.flops,
-            "architecture": Store(plan.run).architecture(trial.fingerprint).to_json(),
+            "architecture": Store(plan.setup.folder).architecture(trial.fingerprint).to_json(),
             "ended_at": trial.ended_at,
         }
         for trial in trial_records(study.optuna)
@@ -110,12 +110,13 @@ def _ours(plan: Plan) -> list[dict]:
 
 def _score(names: list[str]) -> None:
     plan = make_plan(f"run={FOLDER / 'retrained'}")
-    budgets = [Budget(round(share * plan.budget.flops)) for share in SHARES]
+    budgets = [Budget(round(share * plan.flops)) for share in SHARES]
     # Where a search has nothing within a budget, its user is left with the hand-designed network.
     unsearched = [
-        fit_knobs(knobs_of(plan.space.family, plan.task.size), plan.task, b) for b in budgets
+        fit_knobs(knobs_of(plan.space.family, plan.setup.task.size), plan.setup.task, b)
+        for b in budgets
     ]
-    jobs, counts, seeds = {}, {}, plan.fresh_seeds(len(budgets))
+    jobs, counts, seeds = {}, {}, plan.setup.fresh_seeds(len(budgets))
     for name, seed in product(names, SEEDS):
         if not (file := FOLDER / f"{name}-{seed}" / "trials.json").exists():
             continue
@@ -127,11 +128,11 @@ def _score(names: list[str]) -> None:
             ]
             counts[name, minutes, seed] = len(done), max(t["ended_at"] for t in done) / 60
             jobs[name, minutes, seed] = [
-                plan.job(Design(_pick(done, budget) or fallback), seed=fresh, test=True)
+                plan.setup.job(Design(_pick(done, budget) or fallback), seed=fresh, test=True)
                 for budget, fallback, fresh in zip(budgets, unsearched, seeds, strict=True)
             ]
-    with trainings_for(plan) as trainings:
-        outcomes = trainings.run_all(job for own in jobs.values() for job in own)
+    with executor_for(plan) as executor:
+        outcomes = executor.run_all(job for own in jobs.values() for job in own)
 
     rows: dict[tuple[str, float], list[tuple[float, ...]]] = {}
     for (name, minutes, seed), own in jobs.items():

@@ -4,13 +4,14 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 from nas.config.compose import read_settings
 from nas.config.settings import SearchSettings
-from nas.results.progress import Progress
-from nas.study.plan import Plan
-from nas.study.session import open_workers
-from nas.study.trainings import Trainings
+from nas.run.config import located
+from nas.run.executor import Executor
+from nas.run.run import open_workers
+from nas.study.plan import Plan, plan_search
 from nas.training.store import Store
 
 
@@ -19,14 +20,16 @@ def make_plan(*options: str, defaults: Sequence[str] = ()) -> Plan:
     arguments = ["space=inception_v3", "run=runs/benchmarks", *defaults, *sys.argv[1:], *options]
     settings = read_settings(SearchSettings, arguments)
     # The folder is a store of trainings only, and not a run to be continued.
-    plan = Plan.make(replace(settings, run="auto"))
-    return replace(plan, settings=replace(plan.settings, run=settings.run))
+    plan = plan_search(located(replace(settings, run="auto"), "benchmark"))
+    return replace(plan, setup=replace(plan.setup, folder=Path(settings.run)))
 
 
 @contextmanager
-def trainings_for(plan: Plan) -> Iterator[Trainings]:
+def executor_for(plan: Plan) -> Iterator[Executor]:
     """Finished trainings are kept in `run`, so a benchmark that is stopped loses nothing."""
-    with open_workers(plan) as workers:
-        progress = Progress(1000, plan.dataset, len(plan.devices), plan.budget.flops)
-        with progress.phase("Training", 0, 0):
-            yield Trainings(Store(plan.run), workers, progress)
+    store = Store(plan.setup.folder)
+    with open_workers(plan.setup, store) as workers:
+        executor = Executor(plan.setup, store, workers)
+        executor.prepare(plan.setup.job(plan.typical(plan.flops)))
+        with executor.expect("Training", []):
+            yield executor

@@ -74,7 +74,7 @@ def steps_by_hand(
 def plain_search(plan: Plan, journal: Path, begun: Sequence[FrozenTrial] = ()) -> list[FrozenTrial]:
     """A search with the plan's space, recipe, sampler, seed and minutes, after any `begun`."""
     _study(journal).add_trials(begun)
-    workers = range(len(plan.devices))
+    workers = range(len(plan.setup.workplace.devices))
     with ProcessPoolExecutor(len(workers), multiprocessing.get_context("spawn")) as pool:
         for future in [pool.submit(_work, plan, journal, worker) for worker in workers]:
             future.result()
@@ -98,7 +98,11 @@ def _study(journal: Path, sampler: optuna.samplers.BaseSampler | None = None) ->
 
 def _work(plan: Plan, journal: Path, worker: int) -> None:
     torch.set_num_threads(1)
-    device, dataset, search = torch.device(plan.devices[worker]), plan.dataset, plan.settings.search
+    device, dataset, search = (
+        torch.device(plan.setup.workplace.devices[worker]),
+        plan.setup.dataset,
+        plan,
+    )
     train, val = (Split(dataset.split(n), dataset.preprocessing, device) for n in ("train", "val"))
     ranges = plan.candidates().ranges
     torch.optim.SGD([torch.zeros(1)]).step()  # its imports stay off the clock
@@ -108,11 +112,11 @@ def _work(plan: Plan, journal: Path, worker: int) -> None:
 
     def objective(trial: optuna.Trial) -> tuple[float, int]:
         point = {name: _suggest(trial, name, values) for name, values in ranges.items()}
-        architecture = plan.space.fit(point, plan.task, Budget(round(point["flops"])))
+        architecture = plan.space.fit(point, plan.setup.task, Budget(round(point["flops"])))
         if architecture is None:
             raise optuna.TrialPruned
-        torch.manual_seed(plan.search_seed)
-        model = train_by_hand(plan.job(Design(architecture)), train, device).eval()
+        torch.manual_seed(plan.setup.search_seed)
+        model = train_by_hand(plan.setup.job(Design(architecture)), train, device).eval()
         dtype = training_dtype(device)
         with torch.inference_mode(), torch.autocast(device.type, dtype, dtype != torch.float32):
             guesses = torch.cat([model(batch).argmax(1) for batch in val.in_order(256)])
@@ -122,7 +126,7 @@ def _work(plan: Plan, journal: Path, worker: int) -> None:
 
     # TPE is Optuna's default; it is named only to be given a seed.
     kind = {"tpe": optuna.samplers.TPESampler, "random": optuna.samplers.RandomSampler}
-    sampler = kind[search.sampler](seed=plan.search_seed + len(begun) + worker)
+    sampler = kind[search.sampler](seed=plan.setup.search_seed + len(begun) + worker)
     _study(journal, sampler).optimize(objective, timeout=60 * search.minutes - spent)
 
 

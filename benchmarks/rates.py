@@ -9,10 +9,9 @@ the validation split.
 import sys
 from pathlib import Path
 
-from harness import make_plan, trainings_for
+from harness import executor_for, make_plan
 
-from nas.results.reading import read_results
-from nas.results.tables import at_full_budget
+from nas.run.reading import read_results
 from nas.training.job import Design
 from nas.training.store import Store
 
@@ -21,14 +20,18 @@ FACTORS = (0.5, 1, 2)
 
 def main() -> None:
     run = Path(sys.argv.pop(1))
-    plan, rows = make_plan(f"run={run}"), at_full_budget(read_results(run))
-    networks = {name: Store(run).architecture(row["fingerprint"]) for name, row in rows.items()}
-    jobs = {
-        name: [plan.job(Design(network)).at_rate(factor) for factor in FACTORS]
-        for name, network in (networks | plan.baselines_at_own_cost).items()
+    plan, rows = make_plan(f"run={run}"), read_results(run).at_full_budget
+    networks = {
+        name: Design(Store(run).architecture(row.fingerprint)) for name, row in rows.items()
     }
-    with trainings_for(plan) as trainings:
-        outcomes = trainings.run_all(job for own in jobs.values() for job in own)
+    jobs = {
+        name: [plan.setup.job(network).at_rate(factor) for factor in FACTORS]
+        for name, network in (
+            networks | {each.name: each.design for each in plan.at_own_cost}
+        ).items()
+    }
+    with executor_for(plan) as executor:
+        outcomes = executor.run_all(job for own in jobs.values() for job in own)
     print(f"{'rate times':20}", *(f"{factor:6}" for factor in FACTORS))
     for name, own in jobs.items():
         print(f"{name:20}", *(f"{outcomes[job.key].val_accuracy:6.1%}" for job in own))

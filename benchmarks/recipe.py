@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import product
 from statistics import mean
 
-from harness import make_plan, trainings_for
+from harness import executor_for, make_plan
 
 from nas.results.statistics import difference
 from nas.training.job import Design, Job, Outcome
@@ -25,24 +25,26 @@ DECAYS = (5e-4, 5e-3)
 
 def main() -> None:
     plan = make_plan()
-    architecture = fit_knobs(NETWORK.knobs(plan.task.size), plan.task, plan.budget)
+    architecture = fit_knobs(
+        NETWORK.knobs(plan.setup.task.size), plan.setup.task, plan.setup.limits.budget
+    )
     assert architecture is not None
-    fast = plan.job(Design(architecture))
+    fast = plan.setup.job(Design(architecture))
     sgd = make_plan("recipe=sgd").job(architecture)
 
-    with trainings_for(plan) as trainings:
+    with executor_for(plan) as executor:
 
         def tune(jobs: list[Job]) -> Job:
-            outcomes = trainings.run_all(jobs)
+            outcomes = executor.run_all(jobs)
             return max(jobs, key=lambda job: outcomes[job.key].val_accuracy)
 
         def report(rows: dict[str, Job]) -> None:
             """The first row against each of the others."""
             seeds = {
-                name: [replace(job, seed=seed, test=True) for seed in plan.comparison_seeds]
+                name: [replace(job, seed=seed, test=True) for seed in plan.seeds]
                 for name, job in rows.items()
             }
-            done = trainings.run_all(job for jobs in seeds.values() for job in jobs)
+            done = executor.run_all(job for jobs in seeds.values() for job in jobs)
             outcomes = {name: [done[job.key] for job in jobs] for name, jobs in seeds.items()}
             for name, job in rows.items():
                 print(_line(name, job, outcomes[name], next(iter(outcomes.values()))), flush=True)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from statistics import mean, median
 
 import numpy as np
-from harness import make_plan, trainings_for
+from harness import executor_for, make_plan
 from scipy import stats
 
 from nas.study.plan import Plan
@@ -43,7 +43,7 @@ class Row:
 def main() -> None:
     plan = make_plan()
     rows = _train(plan)
-    budgets = np.geomspace(plan.budget.flops / 8, plan.budget.flops, BUDGETS + 1)[1:]
+    budgets = np.geomspace(plan.flops / 8, plan.flops, BUDGETS + 1)[1:]
     middle = median(row.depth for row in rows)
     print(f"\n{len(rows)} networks; deep means more than {middle:g} modules")
     seeds = np.std([row.rescored - row.score(1) for row in rows]) / np.sqrt(2)
@@ -54,10 +54,12 @@ def main() -> None:
     generator = random.Random(0)
     fields = [generator.sample(rows, min(plan.trials or 40, len(rows))) for _ in range(REPLAYS)]
     for shares, keep in SCHEMES:
-        rungs = Rungs([round(s * plan.images) for s in (*shares, 1)], keep, plan.rungs.bands)
+        rungs = Rungs(
+            [round(s * plan.setup.images) for s in (*shares, 1)], keep, plan.setup.foldergs.bands
+        )
         scores, images, times, kept = [], [], [], {True: [], False: []}
         for field in fields:
-            top, trainings = _replay(field, rungs, [*shares, 1], len(plan.devices))
+            top, trainings = _replay(field, rungs, [*shares, 1], len(plan.setup.workplace.devices))
             scores.append(mean(row.rescored for row in _picks(top, budgets)))
             images.append(sum(share for _, share in trainings) / len(field))
             spent = sum(row.outcomes[share].seconds for row, share in trainings)
@@ -75,11 +77,13 @@ def _train(plan: Plan) -> list[Row]:
     candidates, generator = plan.candidates(), random.Random(0)
     points = [point for _ in range(NETWORKS) if (point := candidates.draw(generator))]
     rows = []
-    with trainings_for(plan) as trainings:
-        full = [plan.job(network) for point in points if (network := candidates.realize(point))]
+    with executor_for(plan) as executor:
+        full = [
+            plan.setup.job(network) for point in points if (network := candidates.realize(point))
+        ]
         jobs = [{s: replace(job, images=round(s * job.images)) for s in SHARES} for job in full]
         again = [replace(job, seed=job.seed + 1) for job in full]
-        done = trainings.run_all([*again, *(job for lengths in jobs for job in lengths.values())])
+        done = executor.run_all([*again, *(job for lengths in jobs for job in lengths.values())])
     for lengths, other in zip(jobs, again, strict=True):
         depth = sum(len(s.blocks) for s in other.architecture.stages if s.name.startswith("stage"))
         outcomes = {share: done[job.key] for share, job in lengths.items()}

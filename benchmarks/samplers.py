@@ -32,7 +32,7 @@ from optuna.distributions import (
 from scipy import stats
 from tables import SHAPES, Table, TableError, generate_table, read_table, write_table
 
-from nas.study.cost_aware import CostAwareSampler
+from nas.sampling.cost_aware import CostAwareSampler
 
 CHECKPOINTS = (25, 33, 50, 100)
 PATIENCE = 10

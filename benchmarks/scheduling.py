@@ -18,14 +18,11 @@ import time
 import psutil
 from harness import make_plan
 
-from nas.results.progress import Progress
-from nas.results.recorder import Recorder
-from nas.results.studies import open_study
+from nas.run.executor import Executor
+from nas.run.run import start_run
+from nas.study.recording import Recorder
 from nas.study.search import Search
-from nas.study.session import open_run
-from nas.study.trainings import Trainings
 from nas.training.job import Job, Outcome
-from nas.training.store import Store
 from search_spaces import cost
 
 SECONDS = 60
@@ -52,7 +49,7 @@ class VirtualWorkers:
             if len(self._trials) % REPORT_EVERY == 0:
                 self._report()
 
-    def wait(self, seconds: float) -> list[tuple[Job, Outcome]]:
+    def wait(self, seconds: float, pulse: object) -> list[tuple[Job, Outcome]]:
         self._skipped += max(0, self._running[0][0] - self.now)
         ended = []
         while self._running and self._running[0][0] <= self.now:
@@ -87,23 +84,13 @@ def pretend(job: Job) -> Outcome:
 def main() -> None:
     with tempfile.TemporaryDirectory() as run:
         plan = make_plan(defaults=["workers=64", "search.trials=2000", f"run={run}"])
-        with (
-            open_run(plan) as config,
-            open_study(plan.run, plan.settings.storage, config["id"], is_new=True) as study,
-        ):
-            workers, recorder = (
-                VirtualWorkers(len(plan.devices)),
-                Recorder(plan.run, config, plan.dataset, plan.notes),
-            )
-            progress = Progress(1, plan.dataset, workers.count, plan.budget.flops)
-            progress.show = lambda: None
-            trainings = Trainings(Store(plan.run), workers, progress)
-            Search(plan, study, trainings, lambda: recorder.update(study.optuna)).run()
-
-            recorder.update(study.optuna, now=True)
+        with start_run(plan.setup) as opened, opened.study(None) as study:
+            workers = VirtualWorkers(len(plan.setup.workplace.devices))
+            executor = Executor(plan.setup, opened.store, workers)
+            Search(plan, study, executor, Recorder(opened, "virtual workers")).run()
         start = time.monotonic()
-        subprocess.run([sys.executable, "-m", "nas.report", f"run={plan.run}"], check=True)
-        megabytes = (plan.run / "report.html").stat().st_size / 1e6
+        subprocess.run([sys.executable, "-m", "nas.report", f"run={plan.setup.folder}"], check=True)
+        megabytes = (plan.setup.folder / "report.html").stat().st_size / 1e6
         print(f"nas.report took {time.monotonic() - start:.1f} s and wrote {megabytes:.1f} MB")
 
 

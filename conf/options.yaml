@@ -1,9 +1,9 @@
-# The defaults of all commands; each takes the options that it has a use for.
+# The defaults of all commands; each takes the options that it has a use for. An option that is not
+# in conf/ has its default in its section's class, and `--cfg job` shows them all.
 # `auto` is chosen from the data and the device, and stored in the run's config.yaml.
 defaults:
   - _self_
   - principles
-  - space: null
   - data/_options
   - data: fashion_subset
   - augment: null
@@ -42,18 +42,13 @@ compare:
   seeds: 3
   budgets: auto
   # Whether baselines use up the budget, block by block, where one width for all leaves a gap.
-  fill: auto
+  fill: true
   # Each entrant trains at the best of these multiples of the learning rate, on validation data.
   rates: [1]
 
 recipe:
   images: auto
   epochs: null
-
-wandb:
-  project: null
-  entity: null
-  mode: online
 
 # nas.train and nas.describe
 arch: null

@@ -8,11 +8,17 @@ if TYPE_CHECKING:
     from nas.network.inference import for_inference
     from nas.network.plain import build
     from nas.network.pretrained import pretrained
+    from nas.results.opened import open_run
+    from nas.search import find
+    from nas.train import fit
 
-__all__ = ["build", "for_inference", "load", "pretrained"]
+__all__ = ["build", "find", "fit", "for_inference", "load", "open_run", "pretrained"]
 
 _HOMES = {
     "build": "nas.network.plain",
+    "find": "nas.search",
+    "fit": "nas.train",
+    "open_run": "nas.results.opened",
     "for_inference": "nas.network.inference",
     "load": "nas.exports.folder",
     "pretrained": "nas.network.pretrained",

@@ -1,42 +1,38 @@
 """The ablate command."""
 
-from typing import TYPE_CHECKING
-
-from nas.config.command import TRAINING_OPTIONS, run_command
-
-if TYPE_CHECKING:
-    from nas.config.settings import AblateSettings
-
-USAGE = f"""
-usage: python -m nas.ablate +space=NAME [OPTION=VALUE ...]
-
-Tests the Inception papers' claims on your images. Each variant of the space's hand-designed network
-is fitted to the same FLOPs, trained on several seeds, and compared with its claim's control.
-
-What to test
-  only=[bottlenecks,residual]   some of: bottlenecks, factorization, length, reduction, scaling,
-                                bank, auxiliary, label_smoothing, batch_norm, residual, branches
-                                (default: all that are about the space's kind of module)
-  claims=FILE.yaml              your own claims, in place of those
-  space.stem.stride=2           change the network that all variants start from
-  budget.flops=20M              one FLOP is one multiply-add (default: by image size and device)
-  compare.seeds=5               (default: 3)
-{TRAINING_OPTIONS}  workers=auto                  trainings at once; see also launcher=slurm
-
-Example
-  python -m nas.ablate +space=inception_v3 data.path=photos only=[factorization,auxiliary]
-"""
+from nas.config.command import run_command
 
 
-def main(settings: "AblateSettings") -> None:
+def main(*arguments: str) -> None:
+    """Train each variant of each claim on fresh seeds, and compare it with its control."""
+    # Imported here, so that --help needs none of them.
     from nas.config.claims import read_claims
+    from nas.config.settings import AblateSettings
+    from nas.results.ablation import summarize_ablation
+    from nas.run.config import located
+    from nas.run.request import requested
+    from nas.run.run import start_run
+    from nas.run.setup import set_up
+    from nas.study.ablation import Ablation
+    from nas.study.recording import record_ablation
 
+    settings = requested(AblateSettings, arguments, {})
     claims = read_claims(settings)
+    settings = located(settings, f"ablate-{settings.family}")
+    setup = set_up(settings, settings.family).with_flops()
+    ablation = Ablation(settings, setup, claims)
 
-    from nas.study.ablation import ablate
-
-    ablate(settings, claims)
+    with start_run(setup.recording(tested={c.name: c.to_config() for c in claims})) as run:
+        with run.executor() as executor:
+            executor.prepare(ablation.typical)
+            jobs = executor.rehearse(ablation.run)
+            training = executor.expect("Training the variants", jobs)
+            effort = f"{len(jobs)} trainings in {training}"
+            run.announce(f"budget {setup.limits}", executor.hardware, effort)
+            with training:
+                variants = ablation.run(executor)
+        print(summarize_ablation(record_ablation(run, claims, variants), run.folder))
 
 
 if __name__ == "__main__":
-    run_command(main, "AblateSettings", USAGE)
+    run_command("ablate", main)

@@ -1,42 +1,59 @@
 """The compare command."""
 
-from typing import TYPE_CHECKING
-
 from nas.config.command import run_command
 
-if TYPE_CHECKING:
-    from nas.config.settings import RepeatSettings
 
-USAGE = """
-usage: python -m nas.compare run=DIR [OPTION=VALUE ...]
+def main(*arguments: str) -> None:
+    """Repeat a finished search's comparison, with another length, seeds, budgets or baselines."""
+    # Imported here, so that --help needs none of them.
+    from dataclasses import replace
 
-Repeats a finished search's comparison, and adds the result to its report. Earlier verdicts are
-kept, and what you leave out stays as in the search. Repeat the command to continue a stopped one.
+    from nas.config.compose import split_options
+    from nas.errors import UserError
+    from nas.results.summary import summarize_comparison
+    from nas.run.exporting import export, export_baselines
+    from nas.run.reading import read_results, run_path
+    from nas.run.request import requested_comparison
+    from nas.run.run import reopen_run
+    from nas.run.setup import full_length
+    from nas.study.comparison import Comparison
+    from nas.study.plan import plan_search
+    from nas.study.recording import comparison_number, record_comparison
 
-  recipe.epochs=10              the training length; or recipe.images=500k
-  compare.seeds=5
-  compare.budgets=[2.5M,5M]     lower budgets to compare at as well
-  compare.rates=[0.5,1,2]       each entrant gets its best of these multiples of the learning rate
-  baselines=[inception_v3]      families, fitted to each budget
-  baselines=[inception_v3@20M,timm:resnet18,FILE.json]      and baselines at a cost of their own
-  device=auto workers=auto launcher=local|slurm
-  data.path=DIR data.cache=DIR  if they have moved
+    folder = run_path(split_options(arguments).get("run", "auto"))
+    search = read_results(folder, finished=True)
+    settings = requested_comparison(arguments, folder)
+    # Entrants are still chosen at the search's own length.
+    own_length = replace(settings.recipe, images=search.training.images, epochs=None)
+    plan = plan_search(replace(settings, run=str(folder), recipe=own_length))
+    if plan.setup.dataset.fingerprint != search.data.fingerprint:
+        raise UserError(f"the images, their labels or their splits are not those that {folder} had")
+    images = full_length(settings.recipe, search.data.train, plan.setup.images)
 
-Example
-  python -m nas.compare run=runs/NAME recipe.epochs=10 compare.budgets=[2.5M]
-"""
-
-
-def main(settings: "RepeatSettings") -> None:
-    from nas.results.reading import read_results, run_path
-
-    run = run_path(settings.run)
-    results = read_results(run, finished=True)
-
-    from nas.study.repeat import repeat_comparison
-
-    repeat_comparison(settings, run, results)
+    with reopen_run(plan.setup) as run:
+        comparison = Comparison(plan, images)
+        asked = comparison.asked(len(search.trials))
+        number = comparison_number(run, asked)
+        with run.executor() as executor:
+            executor.prepare(plan.setup.job(plan.typical(plan.flops)))
+            expected = executor.rehearse(lambda rehearsal: comparison.run(rehearsal, search.trials))
+            comparing = executor.expect("Comparing", expected)
+            run.announce(executor.hardware, f"{images:,} images for each, in {comparing}")
+            with comparing:
+                entrants = comparison.run(executor, search.trials)
+                winner, baselines = (
+                    comparison.winner(entrants),
+                    comparison.shipped_baselines(entrants),
+                )
+                ours = {f"compare_{number}": winner} if winner else {}
+                executor.restore_weights(shipped := [*ours.values(), *baselines.values()])
+            if images != plan.setup.images:  # weights of the search's length may be its exports'
+                trained = (training.job for entrant in entrants for training in entrant.trainings)
+                executor.drop_weights_of(job for job in trained if job not in shipped)
+        export_baselines(run, baselines)
+        later = record_comparison(run, asked, entrants, export(run, ours), executor.hardware)
+        print(summarize_comparison(read_results(folder, finished=True), later, folder))
 
 
 if __name__ == "__main__":
-    run_command(main, "RepeatSettings", USAGE)
+    run_command("compare", main)

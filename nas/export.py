@@ -1,29 +1,32 @@
 """The export command."""
 
-from typing import TYPE_CHECKING
-
 from nas.config.command import run_command
 
-if TYPE_CHECKING:
+
+def main(*arguments: str) -> None:
+    """Add every format to a search's best export within a budget."""
+    # Imported here, so that --help needs none of them.
+    from nas.config.architectures import named_budget
+    from nas.config.compose import read_settings
     from nas.config.settings import ExportSettings
+    from nas.results.answer import best_export
+    from nas.results.summary import summarize_export
+    from nas.run.reading import read_results, run_path
+    from search_spaces import Task
 
-USAGE = """
-usage: python -m nas.export run=DIR [budget.flops=5M] [budget.params=1M] [budget.latency_ms=2]
-
-Takes a search's best network within the budget, and writes it for timm, as ONNX and for
-torch.export, with a model card. Each format is reloaded and compared with the trained network.
-The search itself has already done this for export/best.
-"""
-
-
-def main(settings: "ExportSettings") -> None:
-    from nas.results.reading import read_results, run_path
-    from nas.study.exporting import choose_export, complete_export
-
-    run = run_path(settings.run)
+    settings = read_settings(ExportSettings, arguments)
+    run, budget = run_path(settings.run), settings.budget
     results = read_results(run, finished=True)
-    print(complete_export(run, results, choose_export(results, settings.budget)))
+    data = results.data
+    task = Task(data.size, len(data.preprocessing["mean"]), len(data.classes))
+    flops = None if budget.flops == "auto" else named_budget(budget, task).flops
+    name = best_export(results, flops, budget.params, budget.latency_ms)
+
+    from nas.exports.folder import add_formats  # torch loads here, after mistakes are answered
+
+    add_formats(run / "export" / name)
+    print(summarize_export(results, name, run))
 
 
 if __name__ == "__main__":
-    run_command(main, "ExportSettings", USAGE)
+    run_command("export", main)

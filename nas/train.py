@@ -1,49 +1,72 @@
-"""The train command."""
+"""The train command, and `nas.fit`."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from nas.config.command import TRAINING_OPTIONS, run_command
+from nas.config.command import run_command
 
 if TYPE_CHECKING:
-    from nas.config.settings import TrainSettings
-
-USAGE = f"""
-usage: python -m nas.train arch=NAME|timm:NAME|FILE.json|EXPORT [OPTION=VALUE ...]
-       torchrun --standalone --nproc-per-node=4 -m nas.train ...
-
-Trains one network, tests it and exports it. One FLOP is one multiply-add.
-
-The network
-  arch=inception_v1|inception_v2|inception_v3|inception_v4|inception_resnet_v1|inception_resnet_v2
-  arch=mobilenetv3_large|mobilenetv3_small|efficientnet_b0|mixnet_s|inception_next_atto
-  arch=inception_mobile         plain modules with depthwise branches
-  arch=FILE.py:FUNCTION         a family of your own, with knobs.NAME=VALUE
-  arch=cifar10_4820k            or another network that we found; a wrong name lists them
-  arch=timm:resnet18            any model of timm's, as it is; a budget can only refuse it
-  knobs.stage_a.depth=2         change a family's network; knobs.stages.* changes all stages
-  init=pretrained               start from ImageNet weights: timm's, or those in weights=FILE
-  budget.flops=20M              also budget.params=1M and budget.latency_ms=2
-  widths=learned|even           narrow it to the budget while it trains (default: learned from
-                                ImageNet; from scratch, the largest fixed width that fits)
-  budget.also=[48M,64M]         FLOPs at which that narrowing also leaves a network
-{TRAINING_OPTIONS}  wandb.project=NAME            log the training to Weights & Biases
-
-Examples
-  python -m nas.train arch=mobilenetv3_large init=pretrained data.path=photos budget.flops=32M
-  python -m nas.train arch=inception_v1 budget.flops=10M
-  python -m nas.train arch=runs/NAME/export/best data.path=photos recipe.epochs=50
-"""
+    from nas.results.opened import OpenedRun
 
 
-def main(settings: "TrainSettings") -> None:
+def fit(*arguments: str, **options: Any) -> "OpenedRun":
+    """Train one network, test it and export it.
+
+    The options are those of `python -m nas.train`, given as for `nas.find`.
+    """
+    # Imported here, so that --help needs none of them.
     from nas.config.architectures import Source
+    from nas.config.settings import TrainSettings
+    from nas.results.opened import open_run
+    from nas.run.config import located
+    from nas.run.exporting import export
+    from nas.run.request import requested
+    from nas.run.run import is_settled, start_run
+    from nas.study.recording import record_training
 
+    settings = requested(TrainSettings, arguments, options)
     source = Source(settings.arch, settings.knobs)
 
-    from nas.study.single import train_one
+    from nas.study.single import plan_training  # torch loads here, after mistakes are answered
+    from nas.tracking.publish import log_training
 
-    train_one(settings, source)
+    single = plan_training(located(settings, f"train-{source.name}"), source)
+    if is_settled(single.setup):
+        return open_run(single.setup.folder).printed()
+
+    with start_run(single.setup) as run:
+        with run.executor() as executor:
+            run.announce(str(single), f"{single.job.images:,} images", executor.hardware)
+            executor.prepare(single.job)
+            training = single.run(executor)
+        too_slow = run.latencies.complaint(training.architecture, run.setup.limits.latency_ms)
+        results = record_training(run, training, export(run, single.jobs))
+        finished = open_run(run.folder).printed()
+        log_training(settings.wandb, run.folder, run.config, results)
+    if too_slow:
+        raise too_slow
+    return finished
+
+
+def main(*arguments: str) -> None:
+    """`fit`, in a process that does nothing else, which may be one of several under `torchrun`."""
+    from nas.config.settings import TrainSettings
+    from nas.run.request import requested
+
+    settings = requested(TrainSettings, arguments, {})
+
+    from nas.training.choice import choose_device
+    from nas.training.parallel import process_group, rank
+    from nas.workers.here import assist, dismiss
+    from nas.workers.process import dedicate_process
+
+    dedicate_process()
+    with process_group(choose_device(settings.device, settings.recipe.without_length())):
+        if rank() > 0:
+            assist()
+        else:
+            fit(*arguments)
+            dismiss()
 
 
 if __name__ == "__main__":
-    run_command(main, "TrainSettings", USAGE)
+    run_command("train", main)

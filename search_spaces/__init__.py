@@ -16,7 +16,7 @@ from search_spaces.nodes import (
     LayerNorm,
     Pool,
     Residual,
-    Split,
+    Shares,
     squeeze_and_excite,
 )
 from search_spaces.space import Space
@@ -37,8 +37,8 @@ __all__ = [
     "LayerNorm",
     "Pool",
     "Residual",
+    "Shares",
     "Space",
-    "Split",
     "Stage",
     "Task",
     "TimmModel",

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from search_spaces.architecture import Architecture
 from search_spaces.assembly import assemble, knobs_of
@@ -12,6 +12,10 @@ from search_spaces.families.own import PART, is_own, short_name
 from search_spaces.knobs import Knobs, Task, is_stage
 from search_spaces.rewriting import trim
 from search_spaces.space import Space, value_of
+
+Role = Literal["searched", "rescaled", "fitted", "resized", "unchanged", "timm", "given"]
+"""Why a network is in a comparison. A `fitted` one is a hand-designed network at one even width,
+and a `given` one is an architecture that the user named."""
 
 _SMALLEST_SIDE = 16
 SHALLOWEST = "one block a stage"
@@ -54,6 +58,8 @@ def single_network(name: str, knobs: Mapping[str, Any], prefix: str = "knobs.") 
 
 
 class Rescaling(NamedTuple):
+    """A hand-designed network with other depths and another stem stride."""
+
     family: str
     depths: str
     stride: int | None

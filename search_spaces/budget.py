@@ -20,6 +20,8 @@ _UNITS = {"k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 
 @dataclass(frozen=True, slots=True)
 class Budget:
+    """Upper bounds on FLOPs and, if set, on parameters."""
+
     flops: int
     params: int | None = None
 

@@ -25,7 +25,7 @@ from search_spaces.nodes import (
     Pool,
     Residual,
     Shape,
-    Split,
+    Shares,
 )
 
 HEAD = "head"
@@ -142,7 +142,7 @@ class Channels:
             chains, widths = zip(*left, strict=True)
             if len(chains) == 1 < len(node.chains):
                 return chains[0]
-            if isinstance(node, Split) and sum(widths) < len(site.inputs):
+            if isinstance(node, Shares) and sum(widths) < len(site.inputs):
                 node = replace(node, shares=widths)
             return (node.with_chains(chains),)
 
@@ -214,7 +214,7 @@ class _Walk:
         return _Flow(channels, shape, flow.is_rectified and isinstance(node, Pool | GlobalPool))
 
     def _fork(self, site: Site, node: Fork, flow: _Flow) -> _Flow:
-        ends, is_join = [], isinstance(node, Concat | Split)
+        ends, is_join = [], isinstance(node, Concat | Shares)
         given = zip(_given(node, flow.channels), node.inputs(flow.shape), strict=True)
         for nodes, path, (inputs, shape) in zip(node.chains, _paths(site), given, strict=True):
             first = len(self.ties)
@@ -223,7 +223,7 @@ class _Walk:
             if isinstance(node, Residual) and _passes_on(node, flow):
                 self.limbs.append((Limb(site.path, own, None), []))
             elif is_join and nodes:
-                share = inputs if isinstance(node, Split) else []
+                share = inputs if isinstance(node, Shares) else []
                 self.limbs.append((Limb(path, own, ends[-1].channels), share))
         shape = node.output(flow.shape, [end.shape for end in ends])
         if is_join:
@@ -243,7 +243,7 @@ def _passes_on(node: Residual, flow: _Flow) -> bool:
 
 def _paths(site: Site) -> list[str]:
     """The names of the modules of a fork's chains."""
-    if isinstance(site.node, Concat | Split):
+    if isinstance(site.node, Concat | Shares):
         return [f"{site.path}.{index}" for index in range(len(site.node.branches))]
     return [f"{site.path}.body"]
 
@@ -253,4 +253,4 @@ def _given(node: Fork, channels: list[int]) -> Iterator[list[int]]:
     start = 0
     for shape in node.inputs(Shape(len(channels), 1, 1)):
         yield channels[start : start + shape.channels]
-        start += shape.channels if isinstance(node, Split) else 0
+        start += shape.channels if isinstance(node, Shares) else 0

@@ -9,6 +9,8 @@ from search_spaces.nodes import Chain, Concat, Fork, Measure, Node, Residual, Sh
 
 
 class Cost(NamedTuple):
+    """A network's multiply-adds for one image, and its parameters."""
+
     flops: int
     params: int
 

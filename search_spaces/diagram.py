@@ -19,7 +19,7 @@ from search_spaces.nodes import (
     Pool,
     Residual,
     Shape,
-    Split,
+    Shares,
 )
 
 _WIDTH, _HEIGHT, _GAP, _MARGIN, _TITLE = 104, 26, 14, 10, 44
@@ -35,6 +35,8 @@ _FILLS = {
 
 
 class Diagram(NamedTuple):
+    """A drawing, with the name for its file."""
+
     name: str
     svg: str
 
@@ -101,7 +103,7 @@ def _node(node: Node) -> _Drawing:
             return _box("global average", "pool")
         case Concat():
             return _side_by_side([_chain(branch) for branch in node.branches])
-        case Split():
+        case Shares():
             total = sum(node.shares)
             shares = (_box(f"{share}/{total} of them", "join") for share in node.shares)
             pairs = zip(shares, node.branches, strict=True)

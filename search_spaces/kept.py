@@ -15,6 +15,8 @@ _KEPT, _REMOVED = "#0072b2", "#d7dbe0"
 
 
 class LayerSize(NamedTuple):
+    """A convolution's output channels, its kernel as text, and its cost."""
+
     channels: int
     kernel: str
     flops: int

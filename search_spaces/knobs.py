@@ -53,6 +53,8 @@ class Section:
 
 @dataclass(frozen=True, slots=True)
 class StemKnobs(Section):
+    """Of an Inception network's stem."""
+
     stride: int = 8
     width: float = 1.0
     separable: bool = False
@@ -101,12 +103,16 @@ class WidthKnobs(Section):
 
 @dataclass(frozen=True, slots=True)
 class MobileStemKnobs(WidthKnobs):
+    """Of a mobile network's stem."""
+
     stride: int = 2
     resolution: float = 1.0
 
 
 @dataclass(frozen=True, slots=True)
 class CountingStemKnobs(MobileStemKnobs):
+    """Of a stem that also sets the number of stages."""
+
     stages: int | None = None
     """How many follow the stem; None leaves that to the size of its grid."""
 
@@ -128,6 +134,8 @@ class MobileKnobs(WidthKnobs):
 
 @dataclass(frozen=True, slots=True)
 class MobileStageKnobs(MobileKnobs):
+    """Of a stage of mobile modules."""
+
     depth: int = 1
     residual: bool = True
     scale: float = 1.0
@@ -135,6 +143,8 @@ class MobileStageKnobs(MobileKnobs):
 
 @dataclass(frozen=True, slots=True)
 class MobileReductionKnobs(MobileKnobs):
+    """Of the mobile module that shrinks the grid."""
+
     split: float = 1.0
     """The share of the widened channels that go through strided filters; the rest are pooled."""
 

@@ -231,7 +231,7 @@ class Concat(Fork):
 
 
 @dataclass(frozen=True, slots=True)
-class Split(Fork):
+class Shares(Fork):
     """Parallel branches, each on its own share of the input's channels, joined in this order.
 
     An empty branch hands its channels on as they are.

@@ -34,6 +34,8 @@ class Finding(NamedTuple):
 
 
 class Principle(NamedTuple):
+    """A design principle in words, and the check of a network against it."""
+
     statement: str
     check: Callable[[Parts, Thresholds], Iterator[Finding]]
 

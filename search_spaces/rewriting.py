@@ -19,7 +19,7 @@ from search_spaces.nodes import (
     Pool,
     Residual,
     Shape,
-    Split,
+    Shares,
     apportion,
 )
 
@@ -127,7 +127,7 @@ def _ending_on(chain: Chain, channels: int) -> Chain:
     for index, node in reversed(list(enumerate(chain))):
         if isinstance(node, Conv):
             node = replace(node, channels=channels)
-        elif isinstance(node, Concat | Split) and (widths := _last_widths(node)):
+        elif isinstance(node, Concat | Shares) and (widths := _last_widths(node)):
             node = node.with_chains(list(map(_ending_on, node.chains, apportion(channels, widths))))
         else:
             continue
@@ -172,7 +172,7 @@ def _rewritten(architecture: Architecture, change: Callable[[Node, Shape], Node]
                 continue
             chains, ends = zip(*map(rewrite, node.chains, node.inputs(shape)), strict=True)
             nodes.append(change(node.with_chains(chains), shape))
-            if isinstance(node, Concat | Split):  # the others keep the shape, once reconnected
+            if isinstance(node, Concat | Shares):  # the others keep the shape, once reconnected
                 shape = node.output(shape, ends)
         return tuple(nodes), shape
 

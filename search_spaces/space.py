@@ -42,6 +42,8 @@ class NoSuchKnobError(ValueError):
 
 @dataclass(frozen=True)
 class Space:
+    """The networks that a search may try. Each point gives one, at any width."""
+
     family: Family
     ranges: dict[str, Range]
 

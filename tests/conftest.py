@@ -1,16 +1,18 @@
-from contextlib import nullcontext
+from copy import copy
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
-from helpers import results_of, settings_for
+from helpers import randomize_norms, results_of
 from hypothesis import HealthCheck, settings
 from PIL import Image
 
-from nas.study import coordinator
-from nas.study.plan import Plan
-from search_spaces import cost
+import nas
+from nas.errors import UserError
+from nas.network import pretrained
+from nas.starts import Scratch
+from search_spaces import Space, cost
 
 settings.register_profile(
     "seeded",
@@ -27,6 +29,43 @@ torch.set_num_threads(1)
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """Nothing here survives a power cut, and an Optuna study syncs each of its lines."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("os.fsync", lambda _: None)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def each_width_solved_once():
+    """Most searches of the tests draw the same points, and the answers are pure functions."""
+
+    def remembering(function, key):
+        answers = {}
+
+        def remembered(*arguments, **options):
+            if (known := key(*arguments, **options)) is None:
+                return function(*arguments, **options)
+            if known not in answers:
+                answers[known] = function(*arguments, **options)
+            return copy(answers[known])
+
+        return remembered
+
+    def of_space(space, *arguments, **options):
+        return repr((space.family.name, space.ranges, arguments, options))
+
+    def of_knobs(start, knobs, limits, fill):
+        return None if limits.latency_ms else repr((start.task, knobs, limits.budget, fill))
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("fit", "in_effect", "_extreme"):
+            patch.setattr(Space, name, remembering(getattr(Space, name), of_space))
+        patch.setattr(Scratch, "_fit", remembering(Scratch._fit, of_knobs))
         yield
 
 
@@ -56,23 +95,43 @@ def colours(tmp_path_factory, write_classes):
 
 @pytest.fixture
 def search(tmp_path, monkeypatch, write_classes):
-    """Runs a search into `tmp_path / "run"` on pretended workers, without its slowest files."""
+    """Runs a search into `tmp_path / "run"` on pretended workers, without its slowest files.
+
+    Its sampler is the random one, which takes half the time, unless a test names another.
+    """
     images = write_classes(tmp_path / "images", size=28)
     monkeypatch.setattr("nas.exports.folder.add_formats", Mock())
     monkeypatch.setattr("nas.exports.latency.measure", lambda nets: list(map(slowness, nets)))
     monkeypatch.setattr("nas.exports.latency.estimate", slowness)
     monkeypatch.setattr("nas.results.views.plot_front", Mock())
-    monkeypatch.setattr(coordinator, "show_data", Mock())
+    monkeypatch.setattr("nas.run.preview.write_preview", Mock())
 
     def run(workers, *arguments):
-        monkeypatch.setattr(coordinator, "open_workers", lambda s: nullcontext(workers.serve(s)))
         base = f"data.path={images}", f"run={tmp_path / 'run'}", "device=cpu", "search.trials=12"
-        coordinator.coordinate(Plan.make(settings_for(*base, "recipe.images=4096", *arguments)))
+        quick = "recipe.images=4096", "search.sampler=random"
+        with workers.serving():
+            nas.find("+space=inception_v3", *base, *quick, *arguments)
         results = results_of(tmp_path / "run")
         del results["run"]
         return results
 
     return run
+
+
+@pytest.fixture
+def offline(monkeypatch):
+    """Downloads give seeded random weights, but for names that are added to the returned set."""
+    missing = set()
+
+    def download(name, file, create):
+        if name in missing:
+            raise UserError(f"cannot load timm/{name}")
+        torch.manual_seed(0)
+        randomize_norms(model := create(name))
+        return model
+
+    monkeypatch.setattr(pretrained, "_download", download)
+    return missing
 
 
 def slowness(architecture):

@@ -4,27 +4,28 @@ import os
 import random
 import subprocess
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from hypothesis import strategies
 
-from nas.config.compose import choices, read_settings
+from nas.config.compose import read_settings
+from nas.config.files import choices
 from nas.config.settings import SearchSettings
 from nas.data.batches import Split
 from nas.data.dataset import Images
 from nas.data.preprocessing import Preprocessing
+from nas.run.config import located
+from nas.study.plan import plan_search
 from nas.training.initialization import initialized
 from nas.training.job import DIVERGED, Narrowed, Outcome
-from nas.training.narrowing.choosing import Chooser
-from nas.training.narrowing.importance import Worth
-from nas.training.narrowing.prices import COUNTED
-from nas.training.store import Store
 from nas.training.trainer import _weights
-from search_spaces import Space, Task, cost
-from search_spaces.channels import Channels
+from search_spaces import Budget, Space, Task, cost
+from search_spaces.channels import Channels, Removal
 from search_spaces.families import FAMILIES as FAMILIES
 
 PROJECT = Path(__file__).parents[1]
@@ -34,6 +35,10 @@ DENSE = [name for name in FAMILIES if name.startswith(("inception_v", "inception
 
 def settings_for(*arguments):
     return read_settings(SearchSettings, ["+space=inception_v3", *map(str, arguments)])
+
+
+def plan_for(*arguments):
+    return plan_search(located(settings_for(*arguments), "test"))
 
 
 def space_for(*arguments):
@@ -103,12 +108,20 @@ def results_of(run):
 
 
 def narrowed_at_random(job):
-    """A tree within the job's limits, and the origins of its layers."""
-    channels, limits = Channels(job.architecture), job.narrowing.limits
-    worth = np.random.default_rng(int(job.key, 16)).random(channels.count)
-    blocks = {limb.path: 1e9 for limb in channels.limbs}
-    chooser = Chooser(channels, Worth(worth, blocks), COUNTED)
-    tree, origins = channels.without(chooser.within(limits, fill=True))
+    """A tree just within the job's limits, and the origins of its layers."""
+    channels, luck = Channels(job.architecture), random.Random(job.key)
+    groups = [(g, luck.uniform(0.8, 1.2)) for g in channels.groups if g[0] not in channels.fixed]
+    budget = Budget(job.narrowing.flops, job.narrowing.params)
+
+    def at(share):
+        removed = {c for group, own in groups for c in group[math.ceil(share * own * len(group)) :]}
+        return channels.without(Removal(removed))
+
+    low, high = 0, 1.25
+    for _ in range(10):
+        middle = (low + high) / 2
+        low, high = (middle, high) if budget.allows(cost(at(middle)[0])) else (low, middle)
+    tree, origins = at(low)
     return tree, [origin.path for origin in origins]
 
 
@@ -121,9 +134,14 @@ class Pretend:
         self.count, self.fails, self.stop_after, self.failure = count, fails, stop_after, failure
         self.jobs, self._ended = [], []
 
-    def serve(self, setup):
-        self.store, self.tests = Store(setup.run), setup.dataset.summary()["test"]
-        return self
+    def serving(self):
+        """Within this context, they are the workers of any run."""
+
+        def open_workers(setup, store):
+            self.store, self.tests = store, setup.dataset.summary()["test"]
+            return nullcontext(self)
+
+        return patch("nas.run.run.open_workers", open_workers)
 
     def images_per_second(self, job):
         return 1e6
@@ -153,5 +171,5 @@ class Pretend:
             )
         self._ended.append((job, outcome))
 
-    def wait(self, seconds):
+    def wait(self, seconds, pulse):
         return [self._ended.pop(0)]

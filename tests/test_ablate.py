@@ -1,26 +1,20 @@
-from contextlib import nullcontext
-
 import pytest
 from helpers import DENSE, Pretend, command, results_of
 from PIL import Image
 
-from nas.config.claims import read_claims
-from nas.config.compose import read_settings
-from nas.config.settings import AblateSettings
+from nas.ablate import main
 from nas.errors import UserError
-from nas.study import ablation
 
 
 @pytest.fixture
-def ablate(tmp_path, monkeypatch):
+def ablate(tmp_path):
     def run(workers, *arguments, claims=None):
-        monkeypatch.setattr(ablation, "open_workers", lambda s: nullcontext(workers.serve(s)))
         base = ["+space=inception_v3", f"run={tmp_path / 'run'}", "device=cpu", "budget.flops=30M"]
         if claims is not None:
             (tmp_path / "claims.yaml").write_text(claims)
             base.append(f"claims={tmp_path / 'claims.yaml'}")
-        settings = read_settings(AblateSettings, [*base, *arguments])
-        ablation.ablate(settings, read_claims(settings))
+        with workers.serving():
+            main(*base, *arguments)
         return {
             claim["name"]: claim["variants"] for claim in results_of(tmp_path / "run")["claims"]
         }

@@ -10,20 +10,30 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from helpers import DENSE, ENVIRONMENT, PROJECT, command, command_line, results_of, settings_for
+from helpers import (
+    DENSE,
+    ENVIRONMENT,
+    PROJECT,
+    command,
+    command_line,
+    results_of,
+)
 from PIL import Image
 from sklearn.metrics import balanced_accuracy_score
 
 import nas
-from nas.study.coordinator import coordinate
-from nas.study.plan import Plan
+from nas.workers.here import working_here
 
 
 @pytest.mark.parametrize("space", [*DENSE, "inception", "inception_mobile"])
-def test_a_smoke_search_of_each_space(colours, tmp_path, space):
+def test_a_smoke_search_of_each_space(colours, tmp_path, space, monkeypatch):
+    def in_this_process(setup, store):  # a worker of its own would take longer to start than this
+        return working_here(setup.dataset, "cpu", store, checkpoint_seconds=120)
+
+    monkeypatch.setattr("nas.run.run.open_workers", in_this_process)
     options = f"space={space}", f"run={tmp_path}", "workers=1", "search.trials=3", "baselines=[]"
     brief = "recipe.images=32", "budget.flops=6M", "space.stem.stride=4"
-    coordinate(Plan.make(settings_for(*colours, *options, *brief)))
+    nas.find(*colours, *options, *brief)
     results = results_of(tmp_path)
     assert not any(trial["failure"] for trial in results["trials"])
     assert [verdict["against"] for verdict in results["verdicts"]] == ["rescaled"]

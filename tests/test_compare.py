@@ -1,34 +1,32 @@
 import csv
 import json
-from contextlib import nullcontext
 
 import pytest
 import timm
 import torch
-from helpers import Pretend, command, results_of, settings_for
+from helpers import Pretend, command, plan_for, results_of, settings_for
 from PIL import Image
 
-from nas.config.compose import read_settings
-from nas.config.settings import RepeatSettings
+from nas.compare import main
 from nas.errors import UserError
 from nas.results.answer import answer
-from nas.results.reading import read_results
-from nas.results.verdicts import Entrant, Training, judge
-from nas.study import repeat
-from nas.study.plan import Plan
-from nas.training.job import Design, Outcome
+from nas.results.verdicts import Entrant, judge
+from nas.run.reading import read_results
+from nas.training.job import Design, Outcome, Trained
 from search_spaces import cost, reference
 from search_spaces.fronts import FOUND
 
 
+def later_comparisons(run):
+    return [json.loads(path.read_bytes()) for path in sorted(run.glob("comparisons/*.json"))]
+
+
 @pytest.fixture
-def compare(tmp_path, monkeypatch):
+def compare(tmp_path):
     def run(workers, *arguments):
-        monkeypatch.setattr(repeat, "open_workers", lambda s: nullcontext(workers.serve(s)))
-        folder = tmp_path / "run"
-        settings = read_settings(RepeatSettings, [f"run={folder}", "device=cpu", *arguments])
-        repeat.repeat_comparison(settings, folder, read_results(folder))
-        return read_results(folder)
+        with workers.serving():
+            main(f"run={tmp_path / 'run'}", "device=cpu", *arguments)
+        return later_comparisons(tmp_path / "run")
 
     return run
 
@@ -44,14 +42,13 @@ def test_a_longer_comparison_stops_continues_and_keeps_the_earlier_ones(search, 
     assert {(job.images, job.test) for job in jobs} == {(42_112, True)}
 
     compare(Pretend(stop_after=0), "recipe.epochs=1000")
-    results = compare(Pretend(), "compare.seeds=5", "baselines=[inception_v1]")
+    longer, other = compare(Pretend(), "compare.seeds=5", "baselines=[inception_v1]")
     assert results_of(tmp_path / "run") == before
-    longer, other = results["comparisons"]
     assert [row["fingerprint"] for row in longer["comparison"]] == [
         row["fingerprint"] for row in before["comparison"]
     ]
     assert [verdict["against"] for verdict in other["verdicts"]] == ["inception_v1", "rescaled"]
-    assert "42,112 images" in answer(results, tmp_path).details
+    assert "42,112 images" in answer(read_results(tmp_path / "run"), tmp_path).details
     assert (
         json.loads((tmp_path / "run/export/compare_1/metadata.json").read_text())["images"]
         == 42_112
@@ -64,7 +61,7 @@ def test_a_longer_comparison_stops_continues_and_keeps_the_earlier_ones(search, 
 def test_each_entrant_gets_its_own_best_rate_by_validation(search, compare):
     search(Pretend())
     workers = Pretend()
-    (result,) = compare(workers, "compare.rates=[0.5,2]")["comparisons"]
+    (result,) = compare(workers, "compare.rates=[0.5,2]")
     for row in result["comparison"]:
         own = [job for job in workers.jobs if job.architecture.fingerprint == row["fingerprint"]]
         tried = [job for job in own if not job.test]
@@ -78,7 +75,7 @@ def test_baselines_enter_at_a_cost_of_their_own(search, compare, tmp_path):
     search(Pretend(), "search.trials=3", "baselines=[]")
     file, shipped = tmp_path / "mine.json", next(iter(FOUND))
     file.write_text(reference("inception_v1", size=64, width=0.1).to_json())
-    (result,) = compare(Pretend(), f"baselines=[inception_v4@32M,{file},{shipped}]")["comparisons"]
+    (result,) = compare(Pretend(), f"baselines=[inception_v4@32M,{file},{shipped}]")
     flops = {row["entrant"]: row["flops"] for row in result["comparison"]}
     assert 30e6 < flops["inception_v4@32M"] <= 32e6
     adapted = reference(
@@ -105,7 +102,8 @@ def test_bad_baselines_are_refused_before_the_run_exists(search, tmp_path, name,
 
 
 def test_the_gpu_study_runs(search):
-    results = search(Pretend(), "profile=gpu_study", "data.size=32")
+    epochs = settings_for("profile=gpu_study").recipe.epochs  # the fixture gives another length
+    results = search(Pretend(), "profile=gpu_study", "data.size=32", f"recipe.epochs={epochs}")
     assert results["training"]["images"] >= 100 * results["data"]["train"]
     assert {row["against"] for row in results["verdicts"]} == {
         *("inception_v3@20M", "inception_v4@20M", "timm:fasternet_t0", "rescaled")
@@ -137,14 +135,21 @@ def test_the_cheapest_match_is_the_cheapest_whose_interval_rules_out_a_loss():
         )
         outcome = Outcome(0, test_hits="0" * wrong + "1" * (20_000 - wrong))
         tree = reference("inception_v1", width=width)
-        return Entrant(int(width * 100), name, Design(tree), "", [Training(job, outcome, tree)] * 3)
+        return Entrant(
+            int(width * 100),
+            name,
+            name if name != "inception_v1" else "fitted",
+            Design(tree),
+            "",
+            [Trained(job, outcome, tree)] * 3,
+        )
 
     entrants = [
         entrant("searched", w, wrong) for w, wrong in ((1, 1000), (0.5, 2100), (0.25, 2300))
     ]
     entrants += [entrant("inception_v1", 1, 2000), entrant("rescaled", 1, 0)]
-    found = judge(entrants, Data(), {})["cheapest"]
-    assert [(row["against"], row["flops"]) for row in found] == [
+    found = judge(entrants, Data(), {}).cheapest
+    assert [(row.against, row.flops) for row in found] == [
         ("inception_v1", cost(entrants[1].design.architecture).flops)
     ]
 
@@ -153,7 +158,7 @@ def test_the_command_trains_a_timm_model_beside_ours(search, tmp_path):
     search(Pretend(), "search.trials=3", "baselines=[]", "recipe.batch_size=16", "budget.flops=1M")
     options = "recipe.images=320", "baselines=[timm:test_resnet]", "workers=1"
     printed = command("compare", f"run={tmp_path / 'run'}", *options).stdout
-    (result,) = read_results(tmp_path / "run")["comparisons"]
+    (result,) = later_comparisons(tmp_path / "run")
     (row,) = [row for row in result["comparison"] if row["entrant"] == "timm:test_resnet"]
     assert min(row["test_accuracy"]) > 0.6
     assert row["flops"] > 1e6 and row["latency_ms"] > 0
@@ -164,8 +169,8 @@ def test_the_command_trains_a_timm_model_beside_ours(search, tmp_path):
     model = timm.create_model(f"local-dir:{tmp_path}/run/export/{row['export']}", pretrained=True)
     transform = timm.data.create_transform(**timm.data.resolve_data_config(model=model))
     names = model.pretrained_cfg["label_names"]
-    plan = Plan.make(settings_for(f"data.path={tmp_path / 'images'}"))
-    plan.dataset.write_splits(tmp_path / "splits.csv")
+    plan = plan_for(f"data.path={tmp_path / 'images'}")
+    plan.setup.dataset.write_splits(tmp_path / "splits.csv")
     with (tmp_path / "splits.csv").open(encoding="utf-8-sig") as file:
         tested = [(name, label) for name, label, split, *_ in csv.reader(file) if split == "test"]
     images = torch.stack([transform(Image.open(tmp_path / "images" / name)) for name, _ in tested])

@@ -1,9 +1,15 @@
-import pytest
-from helpers import command, settings_for, space_for
+import re
+from itertools import product
+from pathlib import Path
 
-from nas.config.compose import GROUPS, choices
+import pytest
+import yaml
+from helpers import command, plan_for, settings_for, space_for
+
+from nas.config.command import run_command
+from nas.config.files import choices
+from nas.config.groups import GROUPS
 from nas.errors import UserError
-from nas.study.plan import Plan
 from search_spaces import cost, reference
 from search_spaces.ranges import Choice, Interval
 
@@ -87,22 +93,22 @@ def test_paths_stay_text(text):
 )
 def test_mistakes_get_one_line_with_the_choices(argument, message):
     with pytest.raises(UserError, match=message) as caught:
-        Plan.make(settings_for(argument))
+        plan_for(argument)
     assert "\n" not in str(caught.value)
 
 
 def test_automatic_values_follow_the_data():
-    plan = Plan.make(settings_for("device=cpu"))
-    assert plan.budget.flops == 8_000_000
-    assert plan.images >= 40_000
+    plan = plan_for("device=cpu")
+    assert plan.flops == 8_000_000
+    assert plan.setup.images >= 40_000
     assert plan.trials >= 24
-    assert Plan.make(settings_for("device=cpu", "data.size=14")).budget.flops == 2_000_000
+    assert plan_for("device=cpu", "data.size=14").flops == 2_000_000
 
 
 def test_named_budgets_and_epochs():
-    plan = Plan.make(settings_for("budget.flops=inception_v3", "recipe.epochs=2"))
-    assert plan.budget.flops == cost(reference("inception_v3", size=28, channels=1, classes=10))[0]
-    assert 0 <= plan.images - 2 * 11_050 < plan.settings.recipe.batch_size
+    plan = plan_for("budget.flops=inception_v3", "recipe.epochs=2")
+    assert plan.flops == cost(reference("inception_v3", size=28, channels=1, classes=10))[0]
+    assert 0 <= plan.setup.images - 2 * 11_050 < plan.setup.recipe.batch_size
 
 
 def test_a_group_of_parts_sets_each_part_that_is_not_set_itself():
@@ -131,3 +137,116 @@ def test_help_needs_no_heavy_import(name):
 def test_a_missing_option_is_one_line(name, message):
     (line,) = command(name, status=2).stderr.splitlines()
     assert line.startswith(f"error: {message}")
+
+
+def test_the_command_line_wins_over_a_profile_whose_space_is_kept():
+    recipe = settings_for("profile=study", "recipe.images=1024").recipe
+    assert (recipe.images, recipe.epochs) == (1024, None)
+    assert settings_for("profile=smoke", "recipe.epochs=3").recipe.epochs == 3
+    assert settings_for("profile=study", "init=pretrained").space["stem"]["stride"] == 2
+    with pytest.raises(UserError, match=r"space\.\w+\.\w+ cannot be set"):
+        plan_for("profile=study", "init=pretrained", "data.size=75")
+    assert settings_for("init=pretrained", "recipe=sgd").recipe == settings_for("recipe=sgd").recipe
+
+
+@pytest.mark.parametrize(
+    ("group", "text", "options"),
+    [
+        ("recipe", "dropout: 0.2\nepochs: 3", "recipe.dropout=0.2 recipe.epochs=3"),
+        ("recipe", "defaults: [sgd]\nwarmup: 0.5", "recipe=sgd recipe.warmup=0.5"),
+        ("recipe", "adam_rate: ${.learning_rate}", "recipe.adam_rate=0.5"),
+        ("data", "path: photos\nsize: 48", "data.path=photos data.size=48"),
+        ("augment", "vflip: true\nrotate: 10", "data.vflip=true data.rotate=10"),
+        ("launcher", "name: slurm\nsbatch: {qos: low}", "launcher=slurm launcher.sbatch.qos=low"),
+        (
+            "profile",
+            "defaults: [override /recipe: sgd]\nseed: 4\nspace: {stages: {depth: [1, 2]}}",
+            "recipe=sgd seed=4 space.stages.depth=[1,2]",
+        ),
+        (
+            "space",
+            "family: inception_v4\nstem: {stride: 4}",
+            "space=inception_v4 space.stem.stride=4",
+        ),
+    ],
+)
+def test_any_group_takes_a_file_by_its_path_or_from_a_folder(tmp_path, group, text, options):
+    (tmp_path / group).mkdir()
+    (file := tmp_path / group / "mine.yaml").write_text(text)
+    expected = settings_for(*options.split(), rate := "recipe.learning_rate=0.5")
+    assert settings_for(f"{group}={file}", rate) == expected
+    assert settings_for(f"--config-dir={tmp_path}", f"{group}=mine", rate) == expected
+
+
+def test_a_users_file_changes_the_starts_recipe_and_wins_over_ours_of_its_name(tmp_path):
+    (tmp_path / "recipe").mkdir()
+    (tmp_path / "recipe/sgd.yaml").write_text("dropout: 0.2")
+    own = settings_for(f"--config-dir={tmp_path}", "recipe=sgd", "init=pretrained")
+    assert own == settings_for("init=pretrained", "recipe.dropout=0.2")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("drpout: 0.2", r"mine.yaml: unknown option recipe.drpout \(did you mean recipe.dropout"),
+        ("defaults: [absent]", "cannot compose .*recipe/absent"),
+        ("dropout: ${nowhere}", "cannot compose .*nowhere"),
+        ("dropout: 7", "recipe.dropout=7"),
+    ],
+)
+def test_a_mistake_in_a_users_file_is_one_line(tmp_path, text, message):
+    (tmp_path / "mine.yaml").write_text(text)
+    with pytest.raises(UserError, match=message) as caught:
+        settings_for(f"recipe={tmp_path / 'mine.yaml'}")
+    assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "guess"),
+    [
+        ("recipe.loss", None),
+        ("search.trial", "search.trials"),
+        ("recipie.epochs", "recipe.epochs"),
+        ("epochs", "recipe.epochs"),
+        ("data.shuffle", None),
+    ],
+)
+def test_only_near_misses_get_a_guess(name, guess):
+    with pytest.raises(UserError, match="unknown option") as caught:
+        settings_for(f"{name}=1")
+    assert re.findall(r"did you mean (\S+)\?", str(caught.value)) == ([guess] if guess else [])
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Gives a command line to `nas.search`, and returns the settings of each run that it starts."""
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+
+    def run(*words):
+        found = []
+        monkeypatch.setattr("sys.argv", ["search", "+space=inception_v3", *words])
+        run_command("search", lambda *arguments: found.append(settings_for(*arguments)))
+        return found
+
+    return run
+
+
+def test_cfg_shows_the_options_and_runs_nothing(calls, capsys):
+    url = "storage=postgresql://me:secret@host/db"
+    assert calls("--cfg", "job", "recipe=sgd", "data.path=a@b", url) == []
+    shown = yaml.safe_load(printed := capsys.readouterr().out)
+    assert (shown["recipe"]["optimizer"], shown["data"]["path"]) == ("sgd", "a@b")
+    assert "secret" not in printed
+
+
+def test_multirun_gives_each_combination_a_folder_after_checking_them_all(calls, capsys):
+    runs = calls("-m", "seed=range(2)", "recipe=fast,sgd", "search.rungs=[0.1,0.5]", "run=é (1)")
+    assert [(s.seed, s.recipe.optimizer, Path(s.run)) for s in runs] == [
+        (seed, optimizer, Path("é (1)", str(number)))
+        for number, (seed, optimizer) in enumerate(product((0, 1), ("muon", "sgd")))
+    ]
+    assert runs[0].search.rungs == [0.1, 0.5]
+    capsys.readouterr()
+    with pytest.raises(SystemExit):
+        calls("--multirun", "recipe=fast,absent")
+    assert capsys.readouterr().out == ""

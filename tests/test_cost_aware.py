@@ -12,8 +12,8 @@ import pytest
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState, create_trial
 
-from nas.study.cost_aware import MAX_REFUSALS, CostAwareSampler
-from nas.study.surrogate import Surrogate, _CostKernel, common_scale
+from nas.sampling.cost_aware import MAX_REFUSALS, CostAwareSampler
+from nas.sampling.surrogate import Surrogate, _CostKernel, common_scale
 
 ROOT = Path(__file__).parents[1]
 FLOPS = FloatDistribution(1.0, 8.0, log=True)
@@ -249,7 +249,7 @@ def python(*arguments):
 
 
 def test_importing_the_sampler_loads_neither_torch_nor_scikit_learn():
-    code = "import sys, nas.study.cost_aware; print({'torch', 'sklearn'} & set(sys.modules))"
+    code = "import sys, nas.sampling.cost_aware; print({'torch', 'sklearn'} & set(sys.modules))"
     assert python("-c", code).stdout.strip() == "set()"
 
 

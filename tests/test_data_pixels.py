@@ -32,7 +32,7 @@ from nas.data.batches import Normalize
 from nas.data.pictures import read_picture
 from nas.data.window import extent_of, fit_window
 from nas.exports.folder import add_formats, write_plain
-from nas.results.preview import write_preview
+from nas.run.preview import write_preview
 from search_spaces import reference
 
 NAMES = [f"{'ab'[n % 2]}/{n}" for n in range(24)]

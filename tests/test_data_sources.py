@@ -14,7 +14,7 @@ from test_data import load, pixels_of, random_images
 
 from nas.data import archives, cache, decoding, sources
 from nas.data.dataset import SPLITS, Dataset
-from nas.data.recorded import load_for_run
+from nas.data.sources import load_dataset
 from nas.errors import UserError
 from nas.exports.folder import Classifier
 from search_spaces import reference
@@ -40,32 +40,10 @@ def table(dataset, tmp_path):
     return list(csv.DictReader((tmp_path / "splits.csv").read_text("utf-8-sig").splitlines()))
 
 
-def released_cases(root, write_classes):
-    write_classes(root / "a", ("10", "2", "e\u0301", "f"))
-    write_classes(root / "a/2", ("005", "005 b"), count=3, size=20, seed=1)
-    shutil.copytree(root / "a/f", root / "a/10/copy")
-    write_classes(root / "b/Train")
-    write_classes(root / "b/valid", count=4)
-    for path in root.glob("b/*/*/*.png"):
-        Image.open(path).convert("L").save(path)
-    return [
-        [],
-        [f"data.path={root / 'a'}", "data.split_seed=3"],
-        [f"data.path={root / 'b'}", "data.size=12"],
-    ]
-
-
-def test_runs_of_the_first_release_find_the_same_data(tmp_path, write_classes):
-    expected = [
-        ("0feeed3480a30504", [0.2852], [0.3534]),
-        ("28097da7a4763d84", [0.4359, 0.3897, 0.3837], [0.2158, 0.2115, 0.2114]),
-        ("0b85b746c76a5e8e", [0.4038], [0.0771]),
-    ]
-    for case, then in zip(released_cases(tmp_path, write_classes), expected, strict=True):
-        found, _ = load_for_run(
-            settings_for(*case).data, 64, tmp_path / "run", {"fingerprint": then[0]}
-        )
-        assert (found.fingerprint, found.preprocessing.mean, found.preprocessing.std) == then
+def test_the_bundled_images_are_split_as_they_were_released():
+    found, _ = load_dataset(settings_for().data, 64)
+    scale = found.preprocessing
+    assert (found.fingerprint, scale.mean, scale.std) == ("0feeed3480a30504", [0.2852], [0.3534])
 
 
 @pytest.mark.parametrize("kind", ["zip", "tar", "gztar", "bztar", "xztar"])

@@ -23,12 +23,18 @@ from search_spaces import cost
 def smoke(tmp_path_factory):
     source, site, elsewhere = map(tmp_path_factory.mktemp, ("source", "site", "elsewhere"))
     for name in ("nas", "search_spaces", "conf"):
-        shutil.copytree(PROJECT / name, source / name)
+        shutil.copytree(PROJECT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(PROJECT / name, source)
     install = ["install", "--quiet", "--no-deps", "--no-build-isolation", "--target", site, source]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
     assert {path.name for path in site.glob("*[!o]")} == {"nas", "search_spaces"}
+    for folder, installed in (("conf", "nas/conf"), ("nas", "nas")):
+        for path in (source / folder).rglob("*.*"):
+            assert (site / installed / path.relative_to(source / folder)).exists()
+    # The same files with their times, so that Numba takes what it has already compiled from them.
+    kernels = "nas/network/kernels"
+    shutil.copytree(PROJECT / kernels, site / kernels, dirs_exist_ok=True)
 
     result = subprocess.run(
         [sys.executable, "-m", "nas.search", "+space=inception_v3", "profile=smoke", "workers=2"],
@@ -38,12 +44,6 @@ def smoke(tmp_path_factory):
         text=True,
     )
     assert result.returncode == 0, result.stderr
-    for folder, installed in (("conf", "nas/conf"), ("nas", "nas")):
-        for path in (source / folder).rglob("*.*"):
-            assert (
-                path.suffix == ".pyc"
-                or (site / installed / path.relative_to(source / folder)).exists()
-            )
     assert [path.name for path in elsewhere.iterdir()] == ["runs"]
     (run,) = (elsewhere / "runs").iterdir()
     return run, json.loads((run / "results.json").read_text()), result

@@ -39,7 +39,7 @@ from search_spaces import (
     Head,
     Pool,
     Residual,
-    Split,
+    Shares,
     Stage,
     cost,
     reference,
@@ -326,7 +326,7 @@ class UnshuffleLayer(torch.nn.Module):
 def test_a_new_kind_of_layer_is_exported_in_every_format(tmp_path, monkeypatch):
     monkeypatch.setitem(MODULES, Unshuffle, UnshuffleLayer)
     own = Unshuffle(2, kind="not a pool's")
-    blocks = Conv(4, (3, 3)), own, Split(((own,), (Depthwise(stride=2),)), (1, 3)), Conv(8)
+    blocks = Conv(4, (3, 3)), own, Shares(((own,), (Depthwise(stride=2),)), (1, 3)), Conv(8)
     architecture = Architecture(12, 3, (Stage("all", blocks),), Head(len(CLASSES)))
     assert Architecture.from_json(architecture.to_json()) == architecture
     model = lively(architecture)

@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 import timm
 import torch
-from helpers import Pretend, command, randomize_norms, results_of
+from helpers import Pretend, command, results_of
 from safetensors.torch import load, save_file
 
 import nas
-from nas import describe, train
+from nas import describe
 from nas.config.compose import read_settings
-from nas.config.settings import DescribeSettings, TrainSettings
+from nas.config.settings import TrainSettings
 from nas.data.augmentation import Augmentation
 from nas.data.batches import Split
 from nas.data.dataset import Images
@@ -38,22 +38,6 @@ from search_spaces.knobs import PRETRAINED
 from search_spaces.rewriting import trim
 
 TASK = Task(80, 3, 4, pretrained=True)
-
-
-@pytest.fixture
-def offline(monkeypatch):
-    """Downloads give seeded random weights, but for names that are added to the returned set."""
-    missing = set()
-
-    def download(name, file, create):
-        if name in missing:
-            raise UserError(f"cannot load timm/{name}")
-        torch.manual_seed(0)
-        randomize_norms(model := create(name))
-        return model
-
-    monkeypatch.setattr(pretrained, "_download", download)
-    return missing
 
 
 def calibrated(architecture, images):
@@ -158,7 +142,7 @@ SEARCH = "space=mobilenetv3_small", "init=pretrained", "data.size=64", "budget.f
 def test_each_trial_and_each_seed_learns_its_widths_from_imagenet(search, offline, tmp_path):
     offline.add("inception_v4.tf_in1k")
     options = (
-        *(*SEARCH, "search.trials=6", "budget.flops=4M"),
+        *(*SEARCH, "search.trials=6", "search.sampler=default", "budget.flops=4M"),
         "baselines=[mobilenetv3_small,inception_v4,timm:test_resnet]",
     )
     with pytest.raises(KeyboardInterrupt):
@@ -232,14 +216,11 @@ def test_a_search_from_scratch_on_few_photographs_points_here(search, capsys):
 @pytest.fixture
 def fit(colours, tmp_path, offline, monkeypatch):
     """Runs `nas.train` briefly, without the slow formats, and returns its exports."""
-    monkeypatch.setattr("nas.study.single.dedicate_process", Mock())
     monkeypatch.setattr("nas.exports.folder.add_formats", Mock())
 
     def run(*options, name="run"):
         usual = "arch=mobilenetv3_small", "data.size=32", "recipe.images=96"
-        train.main(
-            read_settings(TrainSettings, [*colours, *usual, *options, f"run={tmp_path / name}"])
-        )
+        nas.fit(*colours, *usual, *options, f"run={tmp_path / name}")
         return results_of(tmp_path / name)["exports"]
 
     return run
@@ -255,7 +236,7 @@ def test_train_narrows_to_each_budget_and_describes_what_it_kept(fit, tmp_path, 
         assert exports[name]["test_accuracy"] is not None
 
     best = tmp_path / "run/export/best"
-    describe.main(read_settings(DescribeSettings, [f"arch={best}", f"out={tmp_path}"]))
+    describe.main(f"arch={best}", f"out={tmp_path}")
     printed = capsys.readouterr().out
     assert "started from the ImageNet weights of mobilenetv3_small" in printed
     first = nas.load(best).architecture.blocks[0].channels
@@ -297,7 +278,7 @@ def test_a_budget_that_the_start_meets_narrows_nothing(fit, tmp_path):
     assert not (tmp_path / "run/export/best/start.json").exists()
 
 
-def test_limits_on_parameters_and_latency_bind(fit, monkeypatch):
+def test_limits_on_parameters_and_latency_bind(fit, tmp_path, monkeypatch):
     assert (
         0.95 * 3e5
         <= fit("init=pretrained", "widths=even", "budget.params=300k")["best"]["params"]
@@ -308,8 +289,11 @@ def test_limits_on_parameters_and_latency_bind(fit, monkeypatch):
     )
     for name, option in {"narrowed": "init=pretrained", "fixed": "init=scratch"}.items():
         assert 0.6 < fit(option, "budget.latency_ms=0.7", name=name)["best"]["latency_ms"] <= 0.7
-    monkeypatch.setattr("nas.study.latency.Latencies.confirm", lambda *_: False)
-    with pytest.raises(UserError, match=r"takes .* ms, which is over budget\.latency_ms=0\.7"):
+    monkeypatch.setattr("nas.exports.latency.measure", lambda nets: [9.0] * len(nets))
+    stored = json.loads((file := tmp_path / "narrowed/latency.json").read_bytes())
+    del stored["milliseconds"][results_of(file.parent)["exports"]["best"]["fingerprint"]]
+    file.write_text(json.dumps(stored))
+    with pytest.raises(UserError, match=r"takes 9 ms, which is over budget\.latency_ms=0\.7"):
         fit("init=pretrained", "budget.latency_ms=0.7", name="narrowed")
 
 

@@ -22,7 +22,7 @@ from search_spaces import (
     Gate,
     Pool,
     Residual,
-    Split,
+    Shares,
     Task,
     cost,
     reference,
@@ -147,7 +147,7 @@ def test_the_module_has_its_branches_in_their_shares():
     (module,) = part(mobile(stage_a={**shares, "n": 7, "widening": 2, "scale": 0.2}), "stage_a")
     widen, branches, gate, project = module.body
     band = Depthwise((1, 7), activation="linear"), Depthwise((7, 1))
-    assert branches == Split(((), (Depthwise(),), (Depthwise((7, 7)),), band), (1, 4, 2, 1))
+    assert branches == Shares(((), (Depthwise(),), (Depthwise((7, 7)),), band), (1, 4, 2, 1))
     assert (widen, project, module.scale) == (Conv(128), Conv(64, activation="linear"), 0.2)
     assert isinstance(gate, Gate)
 
@@ -160,7 +160,7 @@ def test_a_single_filter_is_not_split(knobs):
 
 def test_a_reduction_pools_what_it_does_not_filter():
     _, branches, *_ = part(mobile(reduction_a={"split": 0.75}), "reduction_a")
-    assert branches == Split(((Pool("max", stride=2),), (Depthwise(stride=2),)), (1, 3))
+    assert branches == Shares(((Pool("max", stride=2),), (Depthwise(stride=2),)), (1, 3))
 
 
 @pytest.mark.parametrize(

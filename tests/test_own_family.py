@@ -1,20 +1,18 @@
 import re
 import subprocess
 import sys
-from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
-from helpers import PROJECT, Pretend, command, settings_for
+from helpers import PROJECT, Pretend, command, plan_for
 
+from nas import compare
 from nas.config.architectures import Source
 from nas.config.claims import read_claims
 from nas.config.compose import read_settings
-from nas.config.settings import AblateSettings, BudgetSettings, RepeatSettings
+from nas.config.settings import AblateSettings, BudgetSettings
 from nas.errors import UserError
-from nas.results.reading import read_results
-from nas.study import repeat
-from nas.study.plan import Plan
+from nas.run.reading import read_results
 from search_spaces import Architecture, Conv, Depthwise, Task, cost, reference
 from search_spaces.cost import input_shape, layers
 
@@ -37,10 +35,11 @@ def write(folder, source):
     return f"{folder / 'mine.py'}:net"
 
 
-def test_the_manuals_family_is_searched_continued_and_compared(
-    search, example, tmp_path, monkeypatch
-):
-    options, run = (f"space={example}", "space.knobs.depth=[1,2]"), tmp_path / "run"
+def test_the_manuals_family_is_searched_continued_and_compared(search, example, tmp_path):
+    options, run = (
+        (f"space={example}", "space.knobs.depth=[1,2]", "search.sampler=default"),
+        tmp_path / "run",
+    )
     search(Pretend(), *options, "search.trials=4")
     workers = Pretend()
     results = search(workers, *options, "search.trials=6")
@@ -53,10 +52,9 @@ def test_the_manuals_family_is_searched_continued_and_compared(
         expected = [1, knobs["knobs.dilation"]] * 2 * knobs["knobs.depth"]
         assert [node.dilation for node in filters] == expected
 
-    monkeypatch.setattr(repeat, "open_workers", lambda s: nullcontext(Pretend().serve(s)))
-    given = read_settings(RepeatSettings, [f"run={run}", "device=cpu", "compare.seeds=4"])
-    repeat.repeat_comparison(given, run, read_results(run))
-    assert len(read_results(run)["comparisons"]) == 1
+    with Pretend().serving():
+        compare.main(f"run={run}", "device=cpu", "compare.seeds=4")
+    assert len(read_results(run).comparisons) == 1
 
     example.with_suffix(".py").unlink()
     command("report", f"run={run}")
@@ -101,4 +99,4 @@ def test_mistakes_are_named_before_the_search_starts(tmp_path, source, knobs, me
     write(tmp_path, source)
     (tmp_path / "mine.yaml").write_text(f"family: mine.py:net\nknobs: {{{knobs}}}")
     with pytest.raises(UserError, match=message):
-        Plan.make(settings_for(f"space={tmp_path / 'mine.yaml'}", "device=cpu"))
+        plan_for(f"space={tmp_path / 'mine.yaml'}", "device=cpu")

@@ -6,6 +6,8 @@ import json
 import random
 import shlex
 import shutil
+from dataclasses import replace
+from types import SimpleNamespace
 from wsgiref.util import setup_testing_defaults
 
 import optuna_dashboard
@@ -14,10 +16,12 @@ from helpers import Pretend, command
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from playwright.sync_api import sync_playwright
 
+from nas import export, report
 from nas.config.architectures import Source
+from nas.errors import UserError
 from nas.results.answer import answer
-from nas.results.reading import read_results
 from nas.results.report.knobs import knob_effects
+from nas.run.reading import read_results
 
 NAMES = "<img src=x onerror=alert(1)>", "=1+1 $x$ &amp; {{ 7 * 7 }}", "<!--<script>"
 
@@ -90,26 +94,27 @@ def test_a_moved_run_is_reported_interactively_with_its_text_kept_as_text(
 
 @pytest.mark.parametrize("stop_after", [2, 16])
 def test_a_search_under_way_is_reported(search, tmp_path, browse, monkeypatch, stop_after):
-    monkeypatch.setattr("nas.results.recorder._SHORTEST_PAUSE", 0)
-    monkeypatch.setattr("nas.results.recorder._PAUSE_PER_WRITE", 0)
+    monkeypatch.setattr("nas.study.recording._SHORTEST_PAUSE", 0)
+    monkeypatch.setattr("nas.study.recording._PAUSE_PER_WRITE", 0)
     with pytest.raises(KeyboardInterrupt):
         search(Pretend(stop_after=stop_after))
-    command("report", f"run={tmp_path / 'run'}")
+    report.main(f"run={tmp_path / 'run'}")
     page = browse(tmp_path / "run/report.html")
     assert page.inner_text("h1").startswith("No answer yet")
     assert page.locator(".mark").count() > 0
-    assert "has not come that far" in command("export", f"run={tmp_path / 'run'}", status=2).stderr
+    with pytest.raises(UserError, match="has not come that far"):
+        export.main(f"run={tmp_path / 'run'}")
 
 
 def test_a_loss_is_the_headline_and_says_how_to_get_the_winner(search, tmp_path):
     search(Pretend())
     results = read_results(tmp_path / "run")
-    results["verdicts"][-1]["verdict"] = "worse"
+    results.verdicts[-1] = replace(results.verdicts[-1], verdict="worse")
     headline, details, line = answer(results, tmp_path / "run")
     assert headline.startswith("The search lost to rescaled")
     assert "is worse than rescaled" in details
     named = Source(shlex.split(line)[3].removeprefix("arch="), {})
-    assert named.stored.fingerprint == results["comparison"][-1]["fingerprint"]
+    assert named.stored.fingerprint == results.comparison[-1].fingerprint
 
 
 def test_knobs_that_matter_are_told_from_those_that_do_not():
@@ -121,7 +126,7 @@ def test_knobs_that_matter_are_told_from_those_that_do_not():
         knobs["costly"] = flops  # goes with the score, but only through the cost
         score = flops**0.01 + 0.02 * (knobs["kind"] == "b") - 0.02 * abs(knobs["width"] - 2)
         trials.append(
-            {"flops": flops, "knobs": knobs, "first_score": score + generator.gauss(0, 0.004)}
+            SimpleNamespace(flops=flops, knobs=knobs, first_score=score + generator.gauss(0, 0.004))
         )
     clear = {effect.knob: effect.good for effect in knob_effects(trials) if effect.is_clear}
     assert clear.keys() == {"kind", "width"}
@@ -136,3 +141,7 @@ def test_the_study_opens_in_optuna_dashboard(search, tmp_path):
     setup_testing_defaults(request)
     study = json.loads(b"".join(app(request, lambda *_: None)))
     assert (len(study["trials"]), study["directions"]) == (12, ["maximize", "minimize"])
+    assert study["objective_names"] == ["val_accuracy", "flops"]
+    for trial in study["trials"]:
+        steps = [value["step"] for value in trial["intermediate_values"]]
+        assert steps == ([1024, 4096] if trial["state"] == "Complete" else [1024])

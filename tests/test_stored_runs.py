@@ -4,50 +4,20 @@ import csv
 import json
 import shlex
 import tarfile
-from contextlib import nullcontext
+from contextlib import chdir
 
 import pytest
 import torch
 import yaml
-from helpers import PROJECT, Pretend, command, results_of, settings_for
+from helpers import PROJECT, Pretend, results_of, settings_for
 from PIL import Image
 
 import nas
+from nas import compare, export, report
 from nas.data.recorded import load_for_run
 from nas.data.sources import load_dataset
 from nas.errors import UserError
-from nas.study import coordinator
-from nas.study.plan import Plan
-
-OPTIONS = "profile=smoke", "budget.flops=1M", "budget.params=24k", "device=cpu"
-
-
-@pytest.fixture
-def run(tmp_path):
-    with tarfile.open(PROJECT / "tests/stored/run_of_0.1.0.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path / "run"
-
-
-def test_an_old_run_is_reported_and_exported(run):
-    command("report", f"run={run}")
-    assert (
-        "cannot be told apart from rescaled (-3.8 [-11.5, +3.9])"
-        in (run / "report.html").read_text()
-    )
-    assert "66.0% accuracy on the test split" in command("export", f"run={run}").stdout
-    assert nas.load(run / "export/best").classes[-1] == "Ankle boot"
-
-
-def test_an_old_run_continues_without_training_and_can_be_extended(run, monkeypatch):
-    before, workers = results_of(run), Pretend()
-    monkeypatch.setattr(coordinator, "open_workers", lambda s: nullcontext(workers.serve(s)))
-    coordinator.coordinate(Plan.make(settings_for(*OPTIONS, "search.trials=3", f"run={run}")))
-    assert not workers.jobs
-    assert results_of(run)["verdicts"] == before["verdicts"]
-    coordinator.coordinate(Plan.make(settings_for(*OPTIONS, "search.trials=5", f"run={run}")))
-    assert len(results_of(run)["trials"]) == 5
-    assert results_of(run)["earlier"][0]["verdicts"] == before["verdicts"]
+from nas.run.records import as_json
 
 
 @pytest.fixture
@@ -61,11 +31,12 @@ def stored(tmp_path):
     return tmp_path
 
 
-def repeat(run):
+def repeat(run, *more):
     """Give the command that started a run again."""
     line = yaml.safe_load((run / "config.yaml").read_bytes())["command_line"]
     _, _, module, *options = shlex.split(line)
-    return command(module.removeprefix("nas."), *options, cwd=run.parent)
+    with chdir(run.parent):
+        return {"nas.search": nas.find, "nas.train": nas.fit}[module](*options, *more)
 
 
 def trainings(run):
@@ -93,12 +64,13 @@ def test_a_stored_export_scores_what_it_scored(stored, name):
 @pytest.mark.parametrize(
     ("name", "shown"), [("v3", "-7.4"), ("union", "132k"), ("pretrained", "-5.6")]
 )
-def test_a_stored_search_is_reported_and_exported(stored, name, shown):
+def test_a_stored_search_is_reported_and_exported(stored, name, shown, capsys):
     run = stored / name
     accuracy = results_of(run)["exports"]["best"]["test_accuracy"]
-    command("report", f"run={run}")
+    report.main(f"run={run}")
     assert shown in (run / "report.html").read_text()
-    assert f"{accuracy:.1%} accuracy on the test split" in command("export", f"run={run}").stdout
+    export.main(f"run={run}")
+    assert f"{accuracy:.1%} accuracy on the test split" in capsys.readouterr().out
     assert (run / "export/best/model.pt2").exists()
 
 
@@ -107,7 +79,8 @@ def test_a_finished_runs_command_changes_nothing(stored, name):
     run = stored / name
     kept = [run / "splits.csv", run / "export/best/model.safetensors"]
     before, trained, files = results_of(run), trainings(run), [path.read_bytes() for path in kept]
-    repeat(run)
+    with Pretend(stop_after=0).serving():
+        repeat(run)
     after = results_of(run)
     assert trainings(run).keys() == trained.keys()
     assert [path.read_bytes() for path in kept] == files
@@ -121,7 +94,7 @@ def test_a_finished_runs_command_changes_nothing(stored, name):
 def test_an_unfinished_search_is_reported_and_goes_on(stored):
     run = stored / "unfinished"
     before, trained = json.loads((run / "progress.json").read_bytes()), trainings(run)
-    command("report", f"run={run}")
+    report.main(f"run={run}")
     assert (run / "report.html").exists()
     repeat(run)
     after = results_of(run)
@@ -150,9 +123,37 @@ def test_a_stored_run_keeps_its_data_where_a_new_one_differs_but_notices_new_ima
 
 def test_a_stored_search_is_compared_again_on_its_own_splits(stored):
     before = results_of(stored / "union")["data"]
-    command("compare", "run=union", "device=cpu", "workers=1", cwd=stored)
+    with chdir(stored), Pretend().serving():
+        compare.main("run=union", "device=cpu")
     export = json.loads((stored / "union/export/compare_1/metadata.json").read_bytes())
     assert (export["classes"], export["preprocessing"]) == (
         ["1", "10", "2"],
         before["preprocessing"],
     )
+
+
+def test_a_stored_search_is_extended_by_its_folder_alone(stored):
+    run, workers = stored / "v3", Pretend()
+    before, trained = results_of(run), trainings(run)
+    with chdir(stored), workers.serving():
+        after = nas.find(run="v3", search={"trials": len(before["trials"]) + 2}).results
+    assert len(after.trials) == len(before["trials"]) + 2
+    assert as_json(after.earlier[0].verdicts) == before["verdicts"]
+    assert not {f"{job.key}.json" for job in workers.jobs} & trained.keys()
+
+
+def test_a_search_that_was_cut_from_a_parent_keeps_its_results_until_it_is_extended(
+    stored, offline
+):
+    run = stored / "pretrained"
+    before = results_of(run)
+    with pytest.raises(UserError, match=r"recipe.learning_rate was .*, now 0.5"):
+        repeat(run, "recipe.learning_rate=0.5")
+    with pytest.raises(UserError, match="were cut from a parent"):
+        compare.main(f"run={run}")
+    with Pretend().serving():
+        after = repeat(run, "search.trials=3").results
+    assert [trial.narrowing["widths"] for trial in after.trials] == ["learned"] * 3
+    assert after.data.fingerprint == before["data"]["fingerprint"]
+    assert as_json(after.earlier[0].verdicts) == before["verdicts"]
+    assert nas.load(run / "earlier/2_trials/export/best").classes == ["1", "10", "2"]

@@ -1,19 +1,24 @@
-"""The coordinator's decisions, with workers that make scores up instead of training."""
+"""A search's decisions, with workers that make scores up instead of training."""
 
 import errno
 import math
+from unittest.mock import patch
 
 import optuna
 import pytest
 from helpers import DENSE, SPACES, Pretend, results_of, settings_for
+from optuna.samplers import TPESampler
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from safetensors.torch import load_file
 
 from nas.errors import UserError
-from nas.results.run_folder import locked
+from nas.run.executor import Executor
+from nas.run.folder import locked
 from nas.training.store import Store
 from search_spaces import cost
 from search_spaces.principles import examine
+
+OURS = "search.sampler=default"
 
 
 @pytest.mark.parametrize("sampler", ["default", "random", "tpe", "nsga2", "gp"])
@@ -120,7 +125,7 @@ def test_a_failed_seed_withholds_the_verdicts(search):
 def test_a_failed_trial_costs_only_itself(search):
     workers = Pretend()
     workers.fails = lambda job: len(workers.jobs) == 4
-    states = [trial["state"] for trial in search(workers)["trials"]]
+    states = [trial["state"] for trial in search(workers, OURS)["trials"]]
     assert (len(states), states.count("fail")) == (12, 1)
 
 
@@ -163,20 +168,15 @@ def test_a_fault_of_the_machine_is_not_held_against_a_seed_for_good(search):
 
 def test_a_tiny_space_ends_when_it_runs_out(search, capsys):
     fixed = [f"space.{name}={r.extremes[0]}" for name, r in SPACES["inception_v3"].free.items()]
-    trials = search(Pretend(), *fixed, "budget.flops=12M", "search.trials=100")["trials"]
+    trials = search(Pretend(), *fixed, OURS, "budget.flops=12M", "search.trials=100")["trials"]
     assert 1 <= len(trials) == len({trial["fingerprint"] for trial in trials}) < 100
     assert "no other network" in capsys.readouterr().out
 
 
-def test_minutes_end_a_search_without_a_trial_count(search, tmp_path):
+def test_minutes_end_a_search_without_a_trial_count(search):
     results = search(Pretend(), "search.trials=auto", "search.minutes=0.02")
     assert len(results["trials"]) >= 3
     assert results["front"]
-    assert search(Pretend(stop_after=0), "search.trials=auto", "search.minutes=0.02") == results
-    storage = JournalStorage(JournalFileBackend(str(tmp_path / "run/study.log")))
-    study = optuna.load_study(study_name="search", storage=storage)
-    for name, value in (("finished", True), ("seconds", 0)):  # as the first release could leave it
-        study.set_user_attr(name, value)
     assert search(Pretend(stop_after=0), "search.trials=auto", "search.minutes=0.02") == results
     with pytest.raises(UserError, match=r"search.minutes was 0.02, now None"):
         search(Pretend(), "search.trials=auto")
@@ -186,13 +186,13 @@ def test_minutes_end_a_search_without_a_trial_count(search, tmp_path):
 def test_a_stopped_run_continues_without_repeating_itself(search, tmp_path, stop_after):
     first, second = Pretend(1, stop_after=stop_after), Pretend(3)
     with pytest.raises(KeyboardInterrupt, match="repeat the command with run="):
-        search(first)
+        search(first, OURS)
     with (tmp_path / "run/study.log").open("a") as journal:
         journal.write('{"op_code": 5, "wor')
-    results = search(second)
+    results = search(second, OURS)
     assert not {job.key for job in first.jobs} & {job.key for job in second.jobs}
     assert len(results["trials"]) == 12
-    assert search(Pretend(stop_after=0)) == results
+    assert search(Pretend(stop_after=0), OURS) == results
 
 
 def test_a_run_is_never_overwritten_or_mixed(search, tmp_path):
@@ -306,7 +306,12 @@ def test_any_family_can_be_a_baseline_and_the_union_rescales_them_all(search):
 def test_enforced_principles_hold_for_every_trial_wherever_knobs_decide(search, space):
     workers = Pretend()
     results = search(
-        workers, f"space={space}", "principles.enforce=all", "search.trials=7", "budget.flops=30M"
+        workers,
+        f"space={space}",
+        OURS,
+        "principles.enforce=all",
+        "search.trials=7",
+        "budget.flops=30M",
     )
     assert len(results["trials"]) == 7
     thresholds = settings_for().principles.thresholds()
@@ -318,7 +323,7 @@ def test_enforced_principles_hold_for_every_trial_wherever_knobs_decide(search, 
 
 
 def test_the_latency_limit_binds_trials_and_baselines(search):
-    results = search(Pretend(), "budget.latency_ms=0.5")
+    results = search(Pretend(), OURS, "budget.latency_ms=0.5")
     assert 3e6 < results["budget"]["flops"] < 5e6
     assert len(results["comparison"]) == 4
     assert all(
@@ -331,3 +336,51 @@ def test_a_finalist_that_proves_too_slow_leaves_the_front(search, monkeypatch):
     results = search(Pretend(), "budget.latency_ms=0.5", "budget.flops=8M")
     assert any(trial["too_slow"] for trial in results["trials"])
     assert all(facts["latency_ms"] <= 0.5 for facts in results["exports"].values())
+
+
+def test_any_sampler_can_be_named_by_its_class(search):
+    sampler = (
+        "search.sampler._target_=optuna.samplers.TPESampler",
+        "search.sampler.n_startup_trials=2",
+    )
+    with patch.object(
+        TPESampler, "sample_relative", autospec=True, side_effect=TPESampler.sample_relative
+    ) as asked:
+        assert len(search(Pretend(), *sampler, "search.trials=8")["trials"]) == 8
+    in_search = [call for call in asked.call_args_list if call.args[1].study_name == "search"]
+    assert len(in_search) >= 3
+    assert {call.args[0]._n_startup_trials for call in in_search} == {2}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("_target_=optuna.samplers.Absent", "Absent"),
+        ("_target_=pathlib.Path", "not a subclass of optuna.samplers.BaseSampler"),
+        ("_target_=optuna.samplers.TPESampler search.sampler.speed=1", "speed"),
+        ("n_startup_trials=2", r"need search\.sampler\._target_"),
+    ],
+)
+def test_a_sampler_that_cannot_work_is_refused_before_the_run_exists(
+    search, tmp_path, options, message
+):
+    with pytest.raises(UserError, match=message):
+        search(Pretend(), *f"search.sampler.{options}".split())
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_estimate_counts_the_trainings_that_the_comparison_then_has(search):
+    expected, expect = {}, Executor.expect
+
+    def noting(executor, label, jobs, *minutes):
+        expected[label] = len(jobs)
+        return expect(executor, label, jobs, *minutes)
+
+    with patch.object(Executor, "expect", noting):
+        results = search(workers := Pretend(), "compare.rates=[1,2]")
+        trials = {trial["fingerprint"] for trial in results["trials"]}
+        searching = sum(not job.test and job.design.key in trials for job in workers.jobs)
+        # The winner and `rescaled` have already been trained at the first rate.
+        assert 0 <= expected["Comparing"] - (len(workers.jobs) - searching) <= 2
+        search(Pretend(stop_after=0), "compare.rates=[1,2]")
+        assert expected["Searching"] == 0

@@ -15,10 +15,9 @@ from torch.utils.flop_counter import FlopCounterMode
 from trees import assert_near, images_for
 
 import nas
-from nas import describe, train
+from nas import describe
 from nas.config.architectures import Source
-from nas.config.compose import read_settings
-from nas.config.settings import BudgetSettings, DescribeSettings, TrainSettings
+from nas.config.settings import BudgetSettings
 from nas.errors import UserError
 from nas.exports import latency
 from nas.exports.folder import add_formats, write_plain
@@ -28,6 +27,7 @@ from nas.network.fused import Fused
 from nas.network.layouts import Layout
 from nas.network.timm_models import timm_model
 from nas.results.tables import is_over
+from nas.run.records import BudgetRecord
 from search_spaces import Architecture, Task, TimmModel, cost
 
 RELEASED = {
@@ -141,8 +141,9 @@ def test_a_timm_baseline_is_judged_by_its_latency_and_old_exports_stay(search, t
     options = "search.trials=3", "baselines=[timm:test_resnet]", "budget.flops=8M"
     results = search(Pretend(), *options)
     (row,) = [row for row in results["comparison"] if row["entrant"] == "timm:test_resnet"]
-    assert is_over(row, {"latency_ms": row["latency_ms"] / 2})
-    assert not is_over(row, {"latency_ms": row["latency_ms"] * 2})
+    record = nas.open_run(tmp_path / "run").results.at_full_budget["timm:test_resnet"]
+    assert is_over(record, BudgetRecord(8_000_000, None, row["latency_ms"] / 2))
+    assert not is_over(record, BudgetRecord(8_000_000, None, row["latency_ms"] * 2))
     folder = tmp_path / "run/export" / row["export"]
     assert nas.load(folder).architecture.fingerprint == row["fingerprint"]
 
@@ -155,12 +156,11 @@ def test_a_timm_baseline_is_judged_by_its_latency_and_old_exports_stay(search, t
         nas.load(folder)
 
 
-def test_the_command_fine_tunes_a_timm_model_once(colours, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("nas.study.single.dedicate_process", lambda: None)
+def test_the_command_fine_tunes_a_timm_model_once(colours, tmp_path, capsys):
     published = timm.create_model("test_resnet")
     save_file(published.state_dict(), weights := tmp_path / "weights.safetensors")
     options = "arch=timm:test_resnet", "init=pretrained", f"weights={weights}", "data.size=80"
-    train.main(read_settings(TrainSettings, [*colours, *options, f"run={tmp_path / 'run'}"]))
+    nas.fit(*colours, *options, f"run={tmp_path / 'run'}")
     assert len(list((tmp_path / "run/trainings").glob("*.json"))) == 1
     assert results_of(tmp_path / "run")["exports"]["best"]["latency_ms"] > 0
     best = tmp_path / "run/export/best"
@@ -169,7 +169,7 @@ def test_the_command_fine_tunes_a_timm_model_once(colours, tmp_path, monkeypatch
     assert 0 < (after - before).norm() < before.norm() / 2
 
     capsys.readouterr()
-    describe.main(read_settings(DescribeSettings, [f"arch={best}"]))
+    describe.main(f"arch={best}")
     printed = capsys.readouterr().out
     count = sum(p.numel() for p in timm.create_model("test_resnet", num_classes=3).parameters())
     assert "3 x 80 x 80 images, 3 classes" in printed and f"{count:,} parameters" in printed

@@ -14,11 +14,12 @@ import pytest
 import yaml
 from wandb_mock import ENTITY, mock_wandb
 
+from nas.config.wandb import WandbSettings
 from nas.errors import UserError
 from nas.files import write_json, write_whole
+from nas.run.records import DataRecord, Export, Length, TrainResults
 from nas.tracking import process, publish
 from nas.tracking.publish import check, following, log_training, upload
-from nas.tracking.settings import WandbSettings
 
 ROOT = Path(__file__).parent.parent
 ONLINE = WandbSettings("nas")
@@ -29,6 +30,22 @@ SPACE = {
     "stem": {"stride": [2, 4], "width": 1},
     "stage_a": {"depth": {"low": 1, "high": 4}, "width": {"low": 0.5, "high": 2, "log": True}},
 }
+DATA = {
+    **{"classes": ["a"], "train": 1, "val": 1, "test": 1, "class_counts": {}, "notes": []},
+    **{"fingerprint": "data", "preprocessing": {"size": 32}},
+}
+EXPORT = {
+    **{"fingerprint": "net", "flops": 900, "params": 50, "latency_ms": None, "images": 400},
+    **{"seed": 1, "metric": "accuracy", "val_accuracy": 0.5, "test_accuracy": 0.25},
+}
+TRAINING = TrainResults(
+    metric="accuracy",
+    data=DataRecord(**DATA),
+    training=Length(400, curve=CURVE),
+    test_top5=None,
+    per_class=[],
+    exports={"best": Export(**EXPORT)},
+)
 
 
 def trial(number, state="complete", **changes):
@@ -44,7 +61,8 @@ def entrant(name, fingerprint):
     return {
         **{"budget": 2_000_000, "entrant": name, "note": "", "fingerprint": fingerprint},
         **{"flops": 900, "params": 50, "seeds": [1, 2], "curve": CURVE, "latency_ms": 0.25},
-        **{"val_accuracy": [0.5, 0.75], "test_accuracy": [0.25, 0.5]},
+        **{"val_accuracy": [0.5, 0.75], "test_accuracy": [0.25, 0.5], "test_top5": []},
+        **{"pretrained": False, "export": None, "learning_rate": 0.1, "per_class": []},
     }
 
 
@@ -55,13 +73,14 @@ def write_search(run, trials, finished=True):
         "comparison": [entrant("searched", best["fingerprint"]), entrant("rescaled", "plain")],
         "verdicts": [verdict | {"difference": 0.0, "verdict": "unclear", "matches": False}],
         "withheld": [],
-        "exports": {"best": {"fingerprint": best["fingerprint"]}},
+        "exports": {"best": EXPORT | {"fingerprint": best["fingerprint"]}},
     }
     results = {
         **{"format": 1, "space": "inception_v3", "metric": "accuracy", "finished": finished},
-        "run": {"id": "abc123", "name": run.name, "command": "the-command", "hardware": "a-cpu"},
+        "run": {"id": "abc123", "name": run.name, "command": "the-command", "hardware": "a-cpu"}
+        | {"seconds": 1, "versions": {}},
         "budget": {"flops": 2_000_000, "params": None},
-        "data": {"fingerprint": "data", "preprocessing": {"size": 32}},
+        **{"data": DATA, "earlier": []},
         "training": {"images": 400},
         **{"trials": trials, "front": [best["number"]]},
         **{key: value if finished else type(value)() for key, value in ending.items()},
@@ -127,7 +146,7 @@ def test_nothing_happens_without_a_project(server, run, capsys):
     check(WandbSettings())
     with following(run, WandbSettings()):
         upload(run, WandbSettings())
-        log_training(WandbSettings(), run, {}, CURVE, 400, {})
+        log_training(WandbSettings(), run, {}, TRAINING)
     assert server.requests == []
     assert not (run / "wandb").exists()
     assert capsys.readouterr().out == ""
@@ -328,7 +347,7 @@ def test_offline_records_then_a_full_sweep(server, run, monkeypatch):
 
 
 def test_a_training_is_one_run_or_else_an_offline_record(server, tmp_path, capsys):
-    training = ({"recipe": {"dropout": 0.1}}, CURVE, 400, {"val_accuracy": 0.5})
+    training = ({"recipe": {"dropout": 0.1}}, TRAINING)
     log_training(ONLINE, tmp_path, *training)
     ((name, logged),) = server.projects["nas"].runs.items()
     assert (logged.config, logged.summary["val_accuracy"]) == ({"recipe_dropout": 0.1}, 0.5)

@@ -19,7 +19,7 @@ from search_spaces import (
     LayerNorm,
     Pool,
     Residual,
-    Split,
+    Shares,
     Stage,
     squeeze_and_excite,
 )
@@ -114,7 +114,7 @@ class _Draw(random.Random):
         while 0 in apportion(shape.channels, shares):
             shares = shares[:-1]
         given = (shape._replace(channels=width) for width in apportion(shape.channels, shares))
-        return (Split(tuple(self.branch(share, depth, shrinks, 0.3) for share in given), shares),)
+        return (Shares(tuple(self.branch(share, depth, shrinks, 0.3) for share in given), shares),)
 
     def branch(self, shape, depth, shrinks, chance_of_empty):
         if not shrinks:

@@ -4,4 +4,5 @@ search:
   trials: 6
 recipe:
   images: 1024
+  epochs: null
   batch_size: 64

@@ -1,6 +1,7 @@
 # @package _global_
 # The search of the CIFAR-10 study in docs/proof.md. A short rung favours large strides and
-# asymmetric filters, which lose in long trainings, so the space leaves them out.
+# asymmetric filters, which lose in long trainings, so the space leaves them out. At stride 2,
+# separable convolutions add no accuracy, and train more slowly on a CPU.
 space:
   stem:
     stride: 2

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from nas.config.compose import CONF, read_yaml
+from nas.config.files import CONF, read_yaml
 from nas.config.settings import AblateSettings, Rates, RecipeSettings
 from nas.config.validation import validate
 from nas.errors import UserError, some, users_fault
@@ -19,6 +19,8 @@ _KEYS = {"claim", "variants", "common", "rates"}
 
 @dataclass(frozen=True)
 class Variant:
+    """One side of a claim: a network, and how its training differs."""
+
     name: str
     network: Space
     """A space of one point."""
@@ -28,6 +30,8 @@ class Variant:
 
 @dataclass(frozen=True)
 class Claim:
+    """A statement about networks, with the variants that test it."""
+
     name: str
     statement: str
     variants: list[Variant]
@@ -41,6 +45,8 @@ class Claim:
 
 @dataclass(frozen=True)
 class _Rates:
+    """A claim's learning rates, in a form that `validate` can check."""
+
     rates: Rates
 
 

@@ -1,23 +1,24 @@
 """The options of each command, with their types and limits.
 
-`conf/options.yaml` has the defaults. A default here is what a stored run that lacks the option did.
+Each default stands in one place: in `conf/`, or else in the class of its section.
 """
 
 from dataclasses import dataclass, field, fields
 from itertools import pairwise
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from annotated_types import Ge, Gt, Le, Lt, MinLen
 from pydantic import BeforeValidator, Strict
 
+from nas.config.wandb import WandbSettings
 from nas.data.settings import DataSettings
-from nas.tracking.settings import WandbSettings
 from nas.training.narrowing.schedule import Widths
 from nas.training.recipe import Recipe
 from nas.workers.launcher import LauncherSettings
 from search_spaces.architecture import TIMM
 from search_spaces.budget import parse_amount
 from search_spaces.families import FAMILIES
+from search_spaces.families.own import short_name
 from search_spaces.fronts import FOUND
 from search_spaces.principles import PRINCIPLES
 
@@ -28,7 +29,8 @@ Positive = Annotated[float, Gt(0)]
 Seeds = Annotated[int, Ge(3), Lt(1000)]
 Rates = Annotated[list[Positive], MinLen(1)]
 Thresholds = dict[str, Positive]
-SamplerName = Literal["default", "random", "tpe", "nsga2", "gp"]
+Sampler = Literal["default", "random", "tpe", "nsga2", "gp"] | dict[str, Any]
+"""A name, or a class's `_target_` with its arguments."""
 
 
 def _listed(value: object) -> list[object]:
@@ -71,56 +73,72 @@ def _principles(value: object) -> object:
 
 @dataclass(frozen=True)
 class BudgetSettings:
+    """`budget.*`. `flops` is `auto`, an amount, or the name of a network."""
+
     flops: Annotated[int | str, BeforeValidator(_flops)]
     params: Amount | None
 
 
 @dataclass(frozen=True)
 class TimedBudgetSettings(BudgetSettings):
-    latency_ms: Positive | None = None
+    """With a limit on latency."""
+
+    latency_ms: Positive | None
 
 
 @dataclass(frozen=True)
 class TrainBudgetSettings(TimedBudgetSettings):
-    also: Annotated[list[Amount], BeforeValidator(_listed)] = field(default_factory=list)
+    """With the higher FLOPs at which a narrowing also leaves a network."""
+
+    also: Annotated[list[Amount], BeforeValidator(_listed)]
 
 
 @dataclass(frozen=True)
 class EffortSettings:
+    """`search.*`."""
+
     trials: Count | Auto | None
     minutes: Positive | None
-    sampler: SamplerName
+    sampler: Sampler
     rungs: list[Annotated[float, Gt(0), Lt(1)]] | Auto
     keep: Annotated[float, Gt(0), Le(1)]
 
     def __post_init__(self) -> None:
         if self.rungs != "auto" and any(lower >= upper for lower, upper in pairwise(self.rungs)):
             raise ValueError(f"search.rungs must rise, unlike {self.rungs}")
+        if isinstance(self.sampler, dict) and not isinstance(self.sampler.get("_target_"), str):
+            raise ValueError("a sampler's arguments need search.sampler._target_=CLASS")
         if self.trials is None and self.minutes is None:
             raise ValueError("without search.trials or search.minutes it would never end")
 
 
 @dataclass(frozen=True)
 class SeedSettings:
+    """`compare.*`, as far as an ablation has it."""
+
     seeds: Seeds
 
 
 @dataclass(frozen=True)
 class CompareSettings(SeedSettings):
+    """`compare.*`."""
+
     budgets: list[Amount] | Auto
-    fill: bool | Auto = False
-    rates: Rates = field(default_factory=lambda: [1.0])
+    fill: bool
+    rates: Rates
 
 
 @dataclass(frozen=True)
 class PrincipleSettings:
-    enforce: Annotated[list[str], BeforeValidator(_principles)] = field(default_factory=list)
-    gentle_volume: Thresholds = field(default_factory=dict)
-    balance: Thresholds = field(default_factory=dict)
-    reduce_first: Thresholds = field(default_factory=dict)
-    asymmetric_late: Thresholds = field(default_factory=dict)
-    widest_last: Thresholds = field(default_factory=dict)
-    scaled_residuals: Thresholds = field(default_factory=dict)
+    """`principles.*`: those to enforce, and the thresholds of each."""
+
+    enforce: Annotated[list[str], BeforeValidator(_principles)]
+    gentle_volume: Thresholds
+    balance: Thresholds
+    reduce_first: Thresholds
+    asymmetric_late: Thresholds
+    widest_last: Thresholds
+    scaled_residuals: Thresholds
 
     def thresholds(self, *, enforced_only: bool = False) -> dict[str, Thresholds]:
         return {n: getattr(self, n) for n in (self.enforce if enforced_only else PRINCIPLES)}
@@ -142,21 +160,27 @@ class RecipeSettings(Recipe):
 class Settings:
     """What every command that trains has."""
 
+    command: ClassVar[str]
+    command_line: str = field(compare=False)
+    """The command that gives these settings."""
     run: str
     seed: Annotated[int, Ge(0), Lt(2**32)]
     device: str
-    metric: Literal["auto", "accuracy", "balanced_accuracy"] = "accuracy"
-    checkpoint_minutes: Positive = 2
+    metric: Literal["auto", "accuracy", "balanced_accuracy"]
+    checkpoint_minutes: Positive
     budget: BudgetSettings
     data: DataSettings
     recipe: RecipeSettings
-    init: Literal["scratch", "pretrained"] = "scratch"
-    weights: str | None = None
-    widths: Widths | None = None
+    init: Literal["scratch", "pretrained"]
+    weights: str | None
+    widths: Widths | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainSettings(Settings):
+    """The options of `nas.train`."""
+
+    command: ClassVar = "train"
     budget: TrainBudgetSettings
     arch: str
     knobs: dict[str, Any]
@@ -168,10 +192,15 @@ class StudySettings(Settings):
     """What the commands that train many networks have."""
 
     workers: Count | Auto
-    hang_minutes: Positive = 10
-    launcher: LauncherSettings = field(default_factory=LauncherSettings)
+    hang_minutes: Positive
+    launcher: LauncherSettings
     compare: SeedSettings
     space: dict[str, Any]
+
+    @property
+    def family(self) -> str:
+        """The space's name, as it stands in the names of folders."""
+        return short_name(self.space["family"])
 
     def __post_init__(self) -> None:
         if self.launcher.name == "slurm" and 3 * self.checkpoint_minutes > self.launcher.minutes:
@@ -180,6 +209,9 @@ class StudySettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class AblateSettings(StudySettings):
+    """The options of `nas.ablate`."""
+
+    command: ClassVar = "ablate"
     claims: str | None
     only: Annotated[list[str], BeforeValidator(_listed)]
 
@@ -191,24 +223,29 @@ class AblateSettings(StudySettings):
 
 @dataclass(frozen=True, kw_only=True)
 class SearchSettings(StudySettings):
+    """The options of `nas.search`."""
+
+    command: ClassVar = "search"
     budget: TimedBudgetSettings
     search: EffortSettings
     compare: CompareSettings
-    baselines: list[Baseline] | Auto = field(
-        default_factory=lambda: ["inception_v3", "inception_v4"]
-    )
-    principles: PrincipleSettings = field(default_factory=PrincipleSettings)
-    storage: str | None = None
-    wandb: WandbSettings = field(default_factory=WandbSettings)
+    baselines: list[Baseline] | Auto
+    principles: PrincipleSettings
+    storage: str | None
+    wandb: WandbSettings
 
 
 @dataclass(frozen=True)
 class SizeSettings:
+    """`data.*`, for a command that reads no images."""
+
     size: Auto | Annotated[int, Ge(8), Le(1024)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class DescribeSettings:
+    """The options of `nas.describe`."""
+
     arch: str
     knobs: dict[str, Any]
     budget: BudgetSettings
@@ -221,49 +258,26 @@ class DescribeSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class ReportSettings:
+    """The options of `nas.report`."""
+
     run: str
     wandb: WandbSettings
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExportSettings:
+    """The options of `nas.export`."""
+
     run: str
     budget: TimedBudgetSettings
 
 
-INHERITED = {"inherited": True}
-"""Marks an option that stays as the run has it, unless it is given."""
-
-
-@dataclass(frozen=True)
-class LengthChanges:
-    images: Amount | None = field(default=None, metadata=INHERITED)
-    epochs: Positive | None = field(default=None, metadata=INHERITED)
-
-
-@dataclass(frozen=True)
-class CompareChanges:
-    seeds: Seeds | None = field(default=None, metadata=INHERITED)
-    budgets: list[Amount] | None = field(default=None, metadata=INHERITED)
-    rates: Rates | None = field(default=None, metadata=INHERITED)
-    fill: bool | None = field(default=None, metadata=INHERITED)
-
-
-@dataclass(frozen=True)
-class DataChanges:
-    path: str | None = field(default=None, metadata=INHERITED)
-    cache: str | None = field(default=None, metadata=INHERITED)
-
-
-@dataclass(frozen=True, kw_only=True)
-class RepeatSettings:
-    run: str
-    device: str
-    workers: Count | Auto
-    launcher: LauncherSettings
-    checkpoint_minutes: Positive
-    hang_minutes: Positive
-    recipe: LengthChanges
-    compare: CompareChanges
-    data: DataChanges
-    baselines: list[Baseline] | None = field(default=None, metadata=INHERITED)
+COMMANDS: dict[str, type[Any]] = {
+    "search": SearchSettings,
+    "train": TrainSettings,
+    "ablate": AblateSettings,
+    "describe": DescribeSettings,
+    "report": ReportSettings,
+    "export": ExportSettings,
+}
+"""`nas.compare` has a search's settings, of which it can change a few."""

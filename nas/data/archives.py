@@ -24,6 +24,8 @@ DAMAGED = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOF
 
 
 class _Member(NamedTuple):
+    """One file in an archive."""
+
     name: str
     size: int
     position: int

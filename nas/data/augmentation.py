@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Augmentation:
+    """Each field is the `data.*` option of its name."""
+
     flip: bool = False
     shift: float = 0.0
     """The largest translation, as a share of the image's side."""

@@ -50,6 +50,8 @@ def refuse_companions(
 
 
 class _Suspects:
+    """Looks for pictures that only accompany others, as masks and second copies do."""
+
     def __init__(self, tree: Tree, splits: dict[str, str]) -> None:
         self._splits = splits
         self._look = cache(lambda name: _thumbnail(tree.pictures[name]))

@@ -32,6 +32,8 @@ _FEWEST_LOOKALIKES, _MOST_OF_A_CLASS, _ONE_CLASS = 10, 0.8, 0.9
 
 
 class NearCopies(NamedTuple):
+    """Which pictures look nearly the same."""
+
     firsts: Rows
     """For each picture, the first of its set of near-copies; for most, itself."""
     uniform_classes: list[int]

@@ -28,6 +28,8 @@ _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # named from Python 3.1
 
 
 class Images(NamedTuple):
+    """One split's pictures and labels."""
+
     pixels: NDArray[np.uint8]
     """[image, row, column, channel], of all splits."""
     rows: NDArray[np.int64]
@@ -38,6 +40,8 @@ class Images(NamedTuple):
 
 @dataclass(frozen=True)
 class Dataset:
+    """Decoded and split images, in a folder that any process can open."""
+
     folder: Path
     classes: tuple[str, ...]
     preprocessing: Preprocessing

@@ -52,6 +52,8 @@ Picture = str | Span | Image.Image | NDArray[Any] | None
 
 
 class Decoded(NamedTuple):
+    """What decoding has found out about the pictures."""
+
     shape: list[int]
     original_size: str
     identities: list[int]
@@ -62,6 +64,8 @@ class Decoded(NamedTuple):
 
 
 class _Target(NamedTuple):
+    """The file that pictures are decoded into, and their form there."""
+
     path: Path
     size: int
     channels: int
@@ -70,6 +74,8 @@ class _Target(NamedTuple):
 
 
 class _Outcome(NamedTuple):
+    """What came of decoding one picture."""
+
     digest: bytes = b""
     size: tuple[int, int] = (0, 0)
     coloured: bool = False

@@ -23,6 +23,8 @@ from nas.errors import UserError
 
 
 class Source(NamedTuple):
+    """Where a data set's images are, before any has been read."""
+
     state: object
     """Changes whenever the images or their labels do."""
     find: Callable[[Path], Found]

@@ -26,6 +26,8 @@ class NoClassFolders(UserError):
 
 
 class _Place(NamedTuple):
+    """What a picture's path says about it."""
+
     split: str
     levels: Folder
     """The folders around a picture that may be its class, from the outermost."""

@@ -4,8 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
-from dataclasses import replace
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,7 @@ from nas.data.labels import loosely
 from nas.data.listing import Found, Listing
 from nas.data.pictures import read_picture
 from nas.data.preprocessing import Preprocessing
-from nas.data.settings import NONE, DataSettings
+from nas.data.settings import DataSettings
 from nas.data.sources import FORMAT, load_dataset, opened, store
 from nas.data.splits import Splits
 from nas.errors import UserError, some
@@ -46,30 +45,11 @@ def load_for_run(
     if header == _HEADER_OF_0_2:
         return _as_recorded(settings, largest, record, run)
 
-    refusal = None
-    try:
-        today = load_dataset(settings, largest)
-        options = {name: own for name, own in vars(settings).items() if name not in _PLACES}
-        if today[0].fingerprint != fingerprint and options.items() <= stored.items():
-            today = _with_recorded_splits(today[0], record), today[1]
-        if today[0].fingerprint == fingerprint:
-            return today
-    except UserError as error:
-        refusal = error
-    # Release 0.1.0 recorded no splits. It knew no groups, and ordered classes by their letters.
-    with suppress(UserError):
-        path = path_of(settings)
-        plain = replace(settings, near_copies=False)
-        if path is not None and path.is_dir():
-            plain = replace(plain, level=settings.level or 1, group=settings.group or NONE)
-        earlier = load_dataset(plain, largest)
-        if earlier[0].fingerprint != fingerprint:
-            earlier = load_dataset(plain, largest, sorted(earlier[0].classes))
-        if earlier[0].fingerprint == fingerprint:
-            return earlier
-    if refusal:
-        raise refusal
-    return today
+    dataset, notes = load_dataset(settings, largest)
+    options = {name: own for name, own in vars(settings).items() if name not in _PLACES}
+    if dataset.fingerprint != fingerprint and options.items() <= stored.items():
+        dataset = _with_recorded_splits(dataset, record)
+    return dataset, notes
 
 
 def _read_record(folder: Path) -> _Record:

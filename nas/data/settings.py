@@ -12,6 +12,8 @@ NONE = "none"
 
 @dataclass(frozen=True)
 class DataSettings:
+    """Where the images are, and how they are read, split and augmented."""
+
     name: Literal["fashion_subset", "fashion_mnist", "cifar10", "cifar100", "folder"]
     path: str | None
     size: Literal["auto"] | Annotated[int, Ge(8), Le(1024)]

@@ -22,6 +22,8 @@ Rows = NDArray[np.int64]
 
 
 class Splits(NamedTuple):
+    """Which images are in train, val and test."""
+
     rows: dict[str, Rows]
     groups: Rows | None
     """Equal for images that belong together, if any do."""

@@ -27,6 +27,8 @@ _Row = tuple[int, list[str]]
 
 
 class Table(NamedTuple):
+    """A table's cells as text."""
+
     columns: Columns
     """Those of a table without a header are called "0", "1" and so on."""
     lines: list[int]

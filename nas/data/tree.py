@@ -27,6 +27,8 @@ File = str | Packed
 
 @dataclass
 class Tree:
+    """The files of a folder or an archive."""
+
     root: Path
     pictures: dict[str, File] = field(default_factory=dict)
     """In the order of their names, folder by folder."""

@@ -153,9 +153,9 @@ class Branches(nn.ModuleList):
 
 
 class Shares(nn.ModuleList):
-    """A `Split`."""
+    """Each branch on its own share of the channels."""
 
-    def __init__(self, node: nodes.Split, shape: Shape, epsilon: float) -> None:
+    def __init__(self, node: nodes.Shares, shape: Shape, epsilon: float) -> None:
         given = zip(node.branches, node.inputs(shape), strict=True)
         super().__init__(_chain(branch, share, epsilon) for branch, share in given)
         self.widths = node.widths(shape.channels)
@@ -198,7 +198,7 @@ MODULES: dict[type[nodes.Node], Callable[[Any, Shape, float], nn.Module]] = {
     nodes.LayerNorm: lambda node, shape, _: ChannelNorm(shape.channels, node.epsilon),
     nodes.Gain: lambda _, shape, __: GainLayer(shape.channels),
     nodes.Concat: Branches,
-    nodes.Split: Shares,
+    nodes.Shares: Shares,
     nodes.Residual: Shortcut,
     nodes.Gate: Gated,
 }

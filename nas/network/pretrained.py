@@ -20,6 +20,8 @@ from search_spaces.knobs import PRETRAINED
 
 
 class Pretrained(Network):
+    """A published network with its ImageNet weights, classes and preprocessing."""
+
     classes: list[str]
     _transform: Callable[[Image.Image], Tensor]
 

@@ -1,1 +1,1 @@
-"""The run folder and the views of it. Never trains."""
+"""Views of a run: verdicts, summaries, plots and the report. They never train."""

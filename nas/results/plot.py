@@ -5,19 +5,24 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
-from nas.results.figures import colour, drawing
-from nas.results.reading import Results
+from nas.drawing import drawing
+from nas.results.colours import colour
 from nas.results.statistics import seed_mean
 from nas.results.tables import metric_name, training_length
+from nas.run.records import (
+    EntrantRecord,
+    SearchResults,
+    TrialRecord,
+)
 from search_spaces.budget import format_amount
 
 
-def plot_front(path: Path, results: Results) -> None:
+def plot_front(path: Path, results: SearchResults) -> None:
     with drawing(path, (11, 4.8)) as figure:
         search, comparison = figure.subplots(1, 2, width_ratios=(3, 2))
         _plot_search(search, results)
         _plot_comparison(comparison, results)
-        figure.suptitle(f"{results['space']}: full length is {training_length(results)}")
+        figure.suptitle(f"{results.space}: full length is {training_length(results)}")
         for axes, split in ((search, "validation"), (comparison, "test")):
             axes.set_ylabel(f"{split} {metric_name(results)}")
             axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -25,20 +30,18 @@ def plot_front(path: Path, results: Results) -> None:
             axes.spines[["top", "right"]].set_visible(False)
 
 
-def _plot_search(axes: Axes, results: Results) -> None:
-    def points(trials: list[Results]) -> tuple[list[int], list[float]]:
-        return [t["flops"] for t in trials], [t["val_accuracy"] for t in trials]
+def _plot_search(axes: Axes, results: SearchResults) -> None:
+    def points(trials: list[TrialRecord]) -> tuple[list[int], list[float]]:
+        return [t.flops for t in trials], [t.score for t in trials]
 
-    trials = {trial["number"]: trial for trial in results["trials"]}
     for state, label, fill in (
         ("pruned", "trial, stopped early", "none"),
         ("complete", "trial, full length", "grey"),
     ):
-        if chosen := [trial for trial in trials.values() if trial["state"] == state]:
+        if chosen := [trial for trial in results.trials if trial.state == state]:
             axes.scatter(*points(chosen), s=20, facecolors=fill, edgecolors="grey", label=label)
-    front = [trials[number] for number in results["front"]]
     axes.step(
-        *points(front),
+        *points(results.front_trials),
         "o-",
         where="post",
         color=colour("searched"),
@@ -46,11 +49,12 @@ def _plot_search(axes: Axes, results: Results) -> None:
     )
 
     labelled = set()
-    for row in results["comparison"]:
-        if (name := row["entrant"]) != "searched":
-            _interval(axes, row["flops"], row, "val_accuracy", "" if name in labelled else name)
+    for row in results.comparison:
+        if row.role != "searched":
+            name = row.entrant
+            _interval(axes, row.flops, row, "val_accuracy", "" if name in labelled else name)
             labelled.add(name)
-    axes.axvline(results["budget"]["flops"], color="black", linestyle=":", lw=1, label="budget")
+    axes.axvline(results.budget.flops, color="black", linestyle=":", lw=1, label="budget")
     axes.set(xscale="log", xlabel="FLOPs (multiply-adds per image)")
     axes.set_title("Search, on the validation split", fontsize=10)
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5, 7)))
@@ -59,24 +63,24 @@ def _plot_search(axes: Axes, results: Results) -> None:
     axes.legend(fontsize=8, ncols=4, loc="upper center", bbox_to_anchor=(0.5, -0.14), frameon=False)
 
 
-def _plot_comparison(axes: Axes, results: Results) -> None:
-    rows = results["comparison"]
+def _plot_comparison(axes: Axes, results: SearchResults) -> None:
+    rows = results.comparison
     for position, row in enumerate(rows):
         _interval(axes, position, row, "test_accuracy")
-    labels = [f"{row['entrant']}\n{format_amount(row['flops'])}" for row in rows]
+    labels = [f"{row.entrant}\n{format_amount(row.flops)}" for row in rows]
     axes.set_xticks(range(len(rows)), labels, fontsize=8, rotation=90 if len(rows) > 4 else 0)
     axes.set(xlim=(-0.5, max(len(rows), 1) - 0.5))
     axes.set_title("Retrained, on the test split (95% interval over seeds)", fontsize=10)
 
 
-def _interval(axes: Axes, x: float, row: Results, score: str, label: str = "") -> None:
-    mean = seed_mean(row[score])
+def _interval(axes: Axes, x: float, row: EntrantRecord, score: str, label: str = "") -> None:
+    mean = seed_mean(getattr(row, score))
     axes.errorbar(
         x,
         mean.value,
         mean.high - mean.value,
         fmt="s",
-        color=colour(row["entrant"]),
+        color=colour(row.entrant),
         capsize=3,
         label=label,
     )

@@ -13,6 +13,8 @@ MATCH_MARGIN = 0.01
 
 
 class Estimate(NamedTuple):
+    """A value with its 95% interval."""
+
     value: float
     low: float
     high: float

@@ -1,10 +1,10 @@
 """Rows and figures as text, for the terminal and the report."""
 
 import shlex
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
+from nas.run.records import BudgetRecord, EntrantRecord, Gap, NetworkRecord, Results, SearchResults
 from search_spaces.architecture import TIMM
 from search_spaces.budget import format_amount
 
@@ -20,91 +20,89 @@ def aligned(rows: Sequence[Sequence[str]], left: Container[int] = (0,)) -> Itera
         yield "  " + "  ".join(cells).rstrip()
 
 
-def points(verdict: Mapping[str, Any]) -> str:
-    low, high = (100 * end for end in verdict["interval"])
-    return f"{100 * verdict['difference']:+.1f} [{low:+.1f}, {high:+.1f}]"
+def points(verdict: Gap) -> str:
+    low, high = (100 * end for end in verdict.interval)
+    return f"{100 * verdict.difference:+.1f} [{low:+.1f}, {high:+.1f}]"
 
 
-def margin(verdict: Mapping[str, Any]) -> str:
-    matches = verdict["matches"] and verdict["verdict"] != "better"
-    return points(verdict) + ", matches within 1 point" * matches
+def margin(verdict: Gap) -> str:
+    matches = verdict.matches and verdict.verdict != "better"
+    return points(verdict) + (", matches within 1 point" if matches else "")
 
 
-def verdict_text(verdict: Mapping[str, Any]) -> str:
-    return f"{verdict['verdict']:7} {margin(verdict)}"
+def verdict_text(verdict: Gap) -> str:
+    return f"{verdict.verdict:7} {margin(verdict)}"
 
 
-def cost_text(row: Mapping[str, Any]) -> str:
-    counts = f"{format_amount(row['flops'])} FLOPs, {format_amount(row['params'])} parameters"
-    return ", ".join(filter(None, [counts, milliseconds(row.get("latency_ms"))]))
+def cost_text(row: NetworkRecord) -> str:
+    counts = f"{format_amount(row.flops)} FLOPs, {format_amount(row.params)} parameters"
+    return ", ".join(filter(None, [counts, milliseconds(row.latency_ms)]))
 
 
-def at_full_budget(results: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """The comparison's rows by entrant."""
-    budget = results["budget"]["flops"]
-    return {row["entrant"]: row for row in results["comparison"] if row["budget"] == budget}
-
-
-def cheapest_match(results: Mapping[str, Any], row: Mapping[str, Any]) -> str:
+def cheapest_match(results: SearchResults, row: EntrantRecord) -> str:
     """The cheapest searched network that matches this entrant, if there was a choice."""
-    if len({other["budget"] for other in results["comparison"]}) < 2:
+    if len({other.budget for other in results.comparison}) < 2:
         return ""
-    for match in results["cheapest"]:
-        if (match["budget"], match["against"]) == (row["budget"], row["entrant"]):
-            share = match["flops"] / row["flops"]
-            return f"{match['note']}, at {share:.0%} of its FLOPs ({points(match)})"
+    for match in results.cheapest:
+        if (match.budget, match.against) == (row.budget, row.entrant):
+            share = match.flops / row.flops
+            return f"{match.note}, at {share:.0%} of its FLOPs ({points(match)})"
     return ""
 
 
-def is_timms(row: Mapping[str, Any]) -> bool:
-    return str(row.get("entrant")).startswith(TIMM)
-
-
-def is_over(row: Mapping[str, Any], limits: Mapping[str, Any]) -> bool:
+def is_over(row: EntrantRecord, limits: BudgetRecord) -> bool:
     """Whether an entrant breaks its budget, or the search's limit on parameters or latency."""
-    limits = {**limits, "flops": row["budget"]}
-    return any(limit and (row[name] or 0) > limit for name, limit in limits.items())
+    return not is_within(row, row.budget, limits.params, limits.latency_ms)
 
 
-def train_command(run: Path, row: Mapping[str, Any]) -> str:
-    """How to get a network that is not one of our exports."""
-    if is_timms(row):
-        folder = row.get("export") and f"local-dir:{(run / 'export' / row['export']).as_posix()}"
-        weights = ", pretrained=True" * bool(folder or row.get("pretrained"))
-        return (
-            f"model = timm.create_model({folder or row['entrant'].removeprefix(TIMM)!r}{weights})"
-        )
-    init = " init=pretrained" * row.get("pretrained", False)
-    return f"python -m nas.train {arch_option(run, row)}{init}  # add your data and recipe options"
+def is_within(
+    network: NetworkRecord, flops: int | None, params: int | None, latency_ms: float | None
+) -> bool:
+    pairs = (network.flops, flops), (network.params, params), (network.latency_ms, latency_ms)
+    return all(limit is None or (amount or 0) <= limit for amount, limit in pairs)
 
 
-def arch_option(run: Path, row: Mapping[str, Any]) -> str:
-    return shlex.quote(f"arch={run.as_posix()}/architectures/{row['fingerprint']}.json")
+def baseline_command(run: Path, row: EntrantRecord) -> str:
+    """How to get a baseline's network."""
+    if row.role != "timm":
+        return train_command(run, row, pretrained=row.pretrained)
+    folder = row.export and f"local-dir:{(run / 'export' / row.export).as_posix()}"
+    weights = ", pretrained=True" if folder or row.pretrained else ""
+    return f"model = timm.create_model({folder or row.entrant.removeprefix(TIMM)!r}{weights})"
+
+
+def train_command(run: Path, network: NetworkRecord, *, pretrained: bool) -> str:
+    options = arch_option(run, network) + (" init=pretrained" if pretrained else "")
+    return f"python -m nas.train {options}  # add your data and recipe options"
+
+
+def arch_option(run: Path, network: NetworkRecord) -> str:
+    return shlex.quote(f"arch={run.as_posix()}/architectures/{network.fingerprint}.json")
 
 
 def milliseconds(latency: float | None) -> str:
     return "" if latency is None else f"{float(f'{latency:.3g}'):g} ms"
 
 
-def metric_name(results: Mapping[str, Any]) -> str:
-    return str(results["metric"]).replace("_", " ")
+def metric_name(results: Results) -> str:
+    return results.metric.replace("_", " ")
 
 
-def training_length(results: Mapping[str, Any]) -> str:
-    training, epoch = results["training"], results["data"]["train"]
-    epochs = f"{training['images'] / epoch:.3g} epochs"
-    if before := training.get("parent_images"):
+def training_length(results: Results) -> str:
+    training, epoch = results.training, results.data.train
+    epochs = f"{training.images / epoch:.3g} epochs"
+    if before := training.parent_images:
         epochs += f", after ImageNet and the parent's {before / epoch:.3g}"
-    return f"{training['images']:,} images ({epochs})"
+    return f"{training.images:,} images ({epochs})"
 
 
-def majority_score(results: Mapping[str, Any]) -> str:
+def majority_score(results: Results) -> str:
     """What a model would score that learned nothing but the commonest class."""
-    data = results["data"]
-    train, test = (data["class_counts"][split] for split in ("train", "test"))
+    data = results.data
+    train, test = (data.class_counts[split] for split in ("train", "test"))
     label = train.index(max(train))
     balanced = bool(test[label]) / sum(map(bool, test))
     return (
-        f"Always answering {data['classes'][label]!r} would score {test[label] / sum(test):.1%} "
+        f"Always answering {data.classes[label]!r} would score {test[label] / sum(test):.1%} "
         f"accuracy and {balanced:.1%} balanced accuracy on the test split."
     )

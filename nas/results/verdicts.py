@@ -2,24 +2,15 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from nas.data.dataset import Dataset
 from nas.results.statistics import difference
-from nas.training.job import Design, Job, Outcome
-from search_spaces import AnyArchitecture, cost
-
-Row = dict[str, Any]
-
-
-class Training(NamedTuple):
-    """A job that has ended, with the network that it has made."""
-
-    job: Job
-    outcome: Outcome
-    architecture: AnyArchitecture
+from nas.run.records import EntrantRecord, Gap, Judgement, Match, Scores, Verdict, Withheld
+from nas.training.job import Design, Trained
+from search_spaces import TimmModel, cost
+from search_spaces.baselines import Role
 
 
 @dataclass
@@ -28,18 +19,28 @@ class Entrant:
 
     budget: int
     name: str
+    role: Role
     design: Design | None
     note: str
-    trainings: list[Training] = field(default_factory=list)
+    trainings: list[Trained] = field(default_factory=list)
     """One for each seed. With learned widths, each may end on another architecture."""
-    export: str | None = None
-    """Of one of timm's models, the folder in `export/` that has its best seed."""
+
+    def is_searched_at(self, budget: int) -> bool:
+        return self.role == "searched" and self.budget == budget
 
     @property
-    def best_seed(self) -> Training | None:
+    def best_seed(self) -> Trained | None:
         """The training with the best validation score."""
         trained = (training for training in self.trainings if not training.outcome.failure)
         return max(trained, key=lambda training: training.outcome.val_accuracy, default=None)
+
+    @property
+    def export(self) -> str | None:
+        """Of one of timm's models, the folder in `export/` for its best seed."""
+        best = self.best_seed
+        if best and isinstance(best.architecture, TimmModel):
+            return f"timm_{best.architecture.model}_{best.job.key[:6]}"
+        return None
 
     @property
     def problem(self) -> str | None:
@@ -56,76 +57,87 @@ class Entrant:
         return [training.outcome.hits for training in self.trainings]
 
 
-def scores(entrant: Entrant, dataset: Dataset) -> Row:
-    """The results of an entrant that has no problem, and the cost of its best seed."""
-    assert entrant.best_seed is not None
-    architecture = entrant.best_seed.architecture
-    outcomes = [training.outcome for training in entrant.trainings]
+def per_class(hits: Sequence[Sequence[bool]], dataset: Dataset) -> list[float | None]:
+    """Each class's test accuracy, as a mean over these trainings. None if it has no test image."""
     labels, classes = dataset.split("test").labels, len(dataset.classes)
     counts = np.bincount(labels, minlength=classes)
-    correct = np.bincount(labels, np.mean(entrant.hits, axis=0), classes)
-    return {
-        "fingerprint": architecture.fingerprint,
+    correct = np.bincount(labels, np.mean(hits, axis=0), classes)
+    return [float(right / n) if n else None for right, n in zip(correct, counts, strict=True)]
+
+
+def scores(entrant: Entrant, dataset: Dataset, latencies: Mapping[str, float]) -> Scores:
+    """Those of an entrant that has no problem."""
+    assert entrant.best_seed is not None
+    job, _, architecture = entrant.best_seed
+    outcomes = [training.outcome for training in entrant.trainings]
+    curves = zip(*(outcome.curve for outcome in outcomes), strict=False)
+    return Scores(
+        fingerprint=architecture.fingerprint,
         **cost(architecture)._asdict(),
-        "seeds": [training.job.seed for training in entrant.trainings],
-        "fingerprints": [training.architecture.fingerprint for training in entrant.trainings],
-        "pretrained": bool(architecture.parent),
-        "export": entrant.export,
-        "learning_rate": entrant.trainings[0][0].recipe.learning_rate,
-        "val_accuracy": [outcome.val_accuracy for outcome in outcomes],
-        "test_accuracy": [outcome.test_accuracy for outcome in outcomes],
-        "test_top5": [o.test_top5 for o in outcomes if o.test_top5 is not None],
-        "per_class": [float(c / n) if n else None for c, n in zip(correct, counts, strict=True)],
-        "curve": [
-            round(float(np.mean(losses)), 4)
-            for losses in zip(*(outcome.curve for outcome in outcomes), strict=False)
-        ],
-    }
+        latency_ms=latencies.get(architecture.fingerprint),
+        seeds=[training.job.seed for training in entrant.trainings],
+        fingerprints=[training.architecture.fingerprint for training in entrant.trainings],
+        pretrained=bool(architecture.parent),
+        export=entrant.export,
+        learning_rate=job.recipe.learning_rate,
+        val_accuracy=[outcome.val_accuracy for outcome in outcomes],
+        test_accuracy=[outcome.test_accuracy for outcome in outcomes],
+        test_top5=[outcome.test_top5 for outcome in outcomes if outcome.test_top5 is not None],
+        per_class=per_class(entrant.hits, dataset),
+        curve=[round(float(np.mean(losses)), 4) for losses in curves],
+    )
 
 
-def verdict(ours: Entrant, theirs: Entrant, dataset: Dataset) -> Row:
-    """On two entrants that have no problem."""
+def gap(ours: Entrant, theirs: Entrant, dataset: Dataset) -> Gap:
+    """Between two entrants that have no problem."""
     labels = dataset.split("test").labels
-    weights = 1 / np.bincount(labels)[labels] if ours.trainings[0][0].balanced else None
-    gap = difference(ours.hits, theirs.hits, weights, dataset.test_groups())
-    return {
-        "difference": gap.value,
-        "interval": [gap.low, gap.high],
-        "verdict": gap.verdict,
-        "matches": gap.matches,
-    }
+    weights = 1 / np.bincount(labels)[labels] if ours.trainings[0].job.balanced else None
+    found = difference(ours.hits, theirs.hits, weights, dataset.test_groups())
+    interval = found.low, found.high
+    return Gap(
+        difference=found.value, interval=interval, verdict=found.verdict, matches=found.matches
+    )
 
 
 def judge(
     entrants: Sequence[Entrant], dataset: Dataset, latencies: Mapping[str, float]
-) -> dict[str, list[Row]]:
+) -> Judgement:
     """The searched network against every other entrant at its budget."""
-    searched = {entrant.budget: entrant for entrant in entrants if entrant.name == "searched"}
-    rows: dict[str, list[Row]] = {"comparison": [], "verdicts": [], "withheld": [], "cheapest": []}
+    searched = {entrant.budget: entrant for entrant in entrants if entrant.role == "searched"}
+    judgement = Judgement()
     for entrant in entrants:
+        budget, name, ours = entrant.budget, entrant.name, searched[entrant.budget]
         if not entrant.problem:
-            about = {"budget": entrant.budget, "entrant": entrant.name, "note": entrant.note}
-            row: Row = about | scores(entrant, dataset)
-            rows["comparison"].append(row | {"latency_ms": latencies.get(row["fingerprint"])})
-        if (ours := searched[entrant.budget]) is entrant:
+            own = vars(scores(entrant, dataset, latencies))
+            row = EntrantRecord(
+                **own, budget=budget, entrant=name, role=entrant.role, note=entrant.note
+            )
+            judgement.comparison.append(row)
+        if ours is entrant:
             continue
-        pair = {"budget": entrant.budget, "against": entrant.name}
         if problem := ours.problem or entrant.problem:
-            rows["withheld"].append(pair | {"reason": problem})
+            judgement.withheld.append(Withheld(budget=budget, against=name, reason=problem))
         else:
-            rows["verdicts"].append(pair | verdict(ours, entrant, dataset))
+            found = vars(gap(ours, entrant, dataset))
+            judgement.verdicts.append(Verdict(**found, budget=budget, against=name))
         if not entrant.problem and (match := _cheapest_match(searched.values(), entrant, dataset)):
-            rows["cheapest"].append(pair | match)
-    return rows
+            judgement.cheapest.append(match)
+    return judgement
 
 
-def _cheapest_match(searched: Iterable[Entrant], baseline: Entrant, dataset: Dataset) -> Row | None:
+def _cheapest_match(
+    searched: Iterable[Entrant], baseline: Entrant, dataset: Dataset
+) -> Match | None:
     """Of the networks retrained at any budget, the cheapest that is not a point behind."""
-    matches: list[Row] = [
-        {"note": ours.note, "flops": cost(ours.best_seed.architecture).flops} | gap
+    matches = [
+        Match(
+            **vars(gap(ours, baseline, dataset)),
+            budget=baseline.budget,
+            against=baseline.name,
+            note=ours.note,
+            flops=cost(ours.best_seed.architecture).flops,
+        )
         for ours in searched
-        if ours.best_seed
-        and not ours.problem
-        and (gap := verdict(ours, baseline, dataset))["matches"]
+        if ours.best_seed and not ours.problem
     ]
-    return min(matches, key=lambda match: match["flops"], default=None)
+    return min((m for m in matches if m.matches), key=lambda match: match.flops, default=None)

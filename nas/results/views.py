@@ -4,8 +4,10 @@ from pathlib import Path
 
 from nas.files import write_csv, write_whole
 from nas.results.plot import plot_front
-from nas.results.reading import Results
 from nas.results.report.page import render
+from nas.run.records import (
+    SearchResults,
+)
 
 _COLUMNS = (
     *("number", "state", "fingerprint", "flops", "params", "latency_ms"),
@@ -13,22 +15,22 @@ _COLUMNS = (
 )
 
 
-def write_views(run: Path, results: Results) -> None:
+def write_views(run: Path, results: SearchResults) -> None:
     write_whole(run / "report.html", render(results, run))
     _write_trials(run / "trials.csv", results)
     plot_front(run / "front.png", results)
 
 
-def _write_trials(path: Path, results: Results) -> None:
-    trials, front = results["trials"], set(results["front"])
-    knobs = sorted({name for trial in trials for name in trial["knobs"]} - {"flops"})
+def _write_trials(path: Path, results: SearchResults) -> None:
+    trials, front = results.trials, set(results.front)
+    knobs = sorted({name for trial in trials for name in trial.knobs} - {"flops"})
     rows = [
         [
-            *(trial[key] for key in _COLUMNS),
-            trial["number"] in front,
-            *map(trial["knobs"].get, knobs),
+            *(getattr(trial, key) for key in _COLUMNS),
+            trial.number in front,
+            *map(trial.knobs.get, knobs),
         ]
         for trial in trials
     ]
-    header = [f"val_{results['metric']}" if key == "val_accuracy" else key for key in _COLUMNS]
+    header = [f"val_{results.metric}" if key == "val_accuracy" else key for key in _COLUMNS]
     write_csv(path, [[*header, "on_front", *knobs], *rows])

@@ -36,15 +36,23 @@ class ImageNet(Start):
     def __init__(self, task: Task, widths: Widths | None) -> None:
         if widths is None:
             raise UserError("init=pretrained takes widths=learned or widths=even")
+        if task.channels not in (1, 3):
+            raise UserError(
+                f"ImageNet weights cannot take {task.channels} bands; give init=scratch"
+            )
         super().__init__(replace(task, pretrained=True), widths)
 
     @classmethod
-    def check(cls, settings: Settings, network: str) -> None:
+    def check_network(cls, network: str) -> None:
         if network not in PRETRAINED and not network.startswith(TIMM):
             raise UserError(
                 f"{network} has no pretrained weights; init=pretrained takes "
                 f"{', '.join(PRETRAINED)}, and networks that came from those"
             )
+
+    @classmethod
+    def check(cls, settings: Settings, network: str) -> None:
+        cls.check_network(network)
         _, smallest = _sizes(network)
         if settings.data.size != "auto" and settings.data.size < smallest:
             raise UserError(
@@ -68,7 +76,7 @@ class ImageNet(Start):
         start = source.published(self.task)
         return self._narrowed(source.name, _wide(start, limits), limits, self.widths)
 
-    def default_flops(self, space: Space) -> int:
+    def default_flops(self, space: Space, limits: Limits) -> int:
         return cost(self._published(space.family.name)).flops // 2
 
     def check_search(self, space: Space, principles: Sequence[str]) -> None:
@@ -110,34 +118,40 @@ class ImageNet(Start):
         start = _wide(self._published(family), limits)
         if design := narrowed(start, limits, "even"):
             return Baseline(
-                family, design, "narrowed evenly" if design.narrowing else "as published"
+                family, "fitted", design, "narrowed evenly" if design.narrowing else "as published"
             )
-        return Baseline(family, None, f"at its narrowest it {limits.excess(narrowest(start))}")
+        return Baseline(
+            family, "fitted", None, f"at its narrowest it {limits.excess(narrowest(start))}"
+        )
 
     def at_published_widths(
         self, family: str, limits: Limits, *, is_full_budget: bool
     ) -> list[Baseline]:
         name = f"{family}_resized"
-        baselines = [Baseline(name, None, "no resolution fits")]
+        baselines = [Baseline(name, "resized", None, "no resolution fits")]
         if small := resized(family, self.task, limits.allow):
-            baselines = [Baseline(name, Design(small), f"at {small.resize or small.size} px")]
+            baselines = [
+                Baseline(name, "resized", Design(small), f"at {small.resize or small.size} px")
+            ]
         # At the full budget it is the point of reference, whatever it costs.
         if is_full_budget or limits.allow(self._published(family)):
             unchanged = Design(self._published(family))
-            baselines.append(Baseline(f"{family}_unchanged", unchanged, "published widths"))
+            baselines.append(
+                Baseline(f"{family}_unchanged", "unchanged", unchanged, "published widths")
+            )
         return baselines
 
     def rescalings(
         self, space: Space, limits: Limits, *, fill: bool, like: Design | None = None
     ) -> dict[Design, str]:
         """What `nas.train` gives."""
-        family = space.family.name
-        design = narrowed(_wide(self._published(family), limits), limits, self.widths)
-        return {design: f"{family} with {self.widths} widths"} if design else {}
+        design = self.typical(space, limits)
+        return {design: f"{space.family.name} with {self.widths} widths"} if design else {}
+
+    def typical(self, space: Space, limits: Limits) -> Design | None:
+        return narrowed(_wide(self._published(space.family.name), limits), limits, self.widths)
 
     def _published(self, family: str) -> Architecture:
-        if family not in PRETRAINED:
-            raise UserError(f"baselines: {family} has no pretrained weights")
         return reference(family, **asdict(self.task))
 
     def _resolutions(self, space: Space) -> list[Point]:

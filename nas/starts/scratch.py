@@ -1,16 +1,17 @@
 """Starting from random weights: any shape can be built, at one width that fits the budget."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import ClassVar
 
 from nas.config.architectures import Source
 from nas.config.settings import Settings
 from nas.errors import UserError
-from nas.starts.limits import Limits
+from nas.starts.limits import Limits, quick_latency
 from nas.starts.start import Baseline, Openings, Reach, Start
 from nas.training.job import Design
-from search_spaces import Space, TimmModel, cost, reference
+from nas.training.narrowing.schedule import Widths
+from search_spaces import Space, Task, TimmModel, cost, reference
 from search_spaces.assembly import fit_knobs, knobs_of
 from search_spaces.baselines import SHALLOWEST, Rescaling, other_families, rescalings
 from search_spaces.budget import NARROWEST, WIDEST
@@ -29,6 +30,10 @@ class Scratch(Start):
 
     epochs = 50
     most_images: ClassVar = {"cpu": 40_000, "gpu": 500_000}
+
+    def __init__(self, task: Task, widths: Widths | None = None) -> None:
+        super().__init__(task, widths)
+        self._fitted: dict[tuple[Rescaling, Limits, bool], Design | None] = {}
 
     @classmethod
     def check(cls, settings: Settings, network: str) -> None:
@@ -52,6 +57,19 @@ class Scratch(Start):
         if isinstance(start, TimmModel):
             raise UserError("a timm model cannot be narrowed; leave widths= out")
         return self._narrowed(source.name, start, limits, self.widths)
+
+    def default_flops(self, space: Space, limits: Limits) -> int | None:
+        """With a limit on latency, what that allows a shallow network, which is the fastest."""
+        if limits.latency_ms is None:
+            return None
+        *_, shallowest = rescalings(space, self.task)
+        knobs = shallowest.knobs(self.task.size)
+        if not (widest := self._fit(knobs, replace(limits, time=quick_latency), fill=False)):
+            raise UserError(
+                f"budget.latency_ms={limits.latency_ms:g} is out of reach: on this machine even "
+                f"{shallowest}, at its narrowest, is slower; raise it, or lower data.size"
+            )
+        return int(float(f"{widest.flops:.2g}"))
 
     def check_search(self, space: Space, principles: Sequence[str]) -> None:
         if self.widths:
@@ -90,17 +108,26 @@ class Scratch(Start):
         ]
         return Openings(trials, {k: v for k, v in sizes.items() if k.endswith(".depth")})
 
+    def typical(self, space: Space, limits: Limits) -> Design | None:
+        """The rescaling of middling depth and stride, or else the first lighter one that fits."""
+        options = list(rescalings(space, self.task))
+        lighter = options[len(options) // 2 :]
+        fitted = (self._fit(option.knobs(self.task.size), limits, False) for option in lighter)
+        return next(filter(None, fitted), None)
+
     def fitted(self, family: str, limits: Limits, *, fill: bool) -> Baseline:
         if design := self._fit(knobs_of(FAMILIES[family], self.task.size), limits, fill):
-            return Baseline(family, design, "at the largest width that fits")
+            return Baseline(family, "fitted", design, "at the largest width that fits")
         narrowest = reference(family, **asdict(self.task), width=NARROWEST)
-        return Baseline(family, None, f"at its narrowest it {limits.excess(narrowest)}")
+        return Baseline(family, "fitted", None, f"at its narrowest it {limits.excess(narrowest)}")
 
     def at_published_widths(
         self, family: str, limits: Limits, *, is_full_budget: bool
     ) -> list[Baseline]:
         if limits.allow(unchanged := reference(family, **asdict(self.task))):
-            return [Baseline(f"{family}_unchanged", Design(unchanged), "published widths")]
+            return [
+                Baseline(f"{family}_unchanged", "unchanged", Design(unchanged), "published widths")
+            ]
         return []
 
     def rescalings(
@@ -118,7 +145,9 @@ class Scratch(Start):
     ) -> dict[Design, Rescaling]:
         fitted: dict[Design, Rescaling] = {}
         for option in options:
-            if design := self._fit(option.knobs(self.task.size), limits, fill):
+            if (key := (option, limits, fill)) not in self._fitted:
+                self._fitted[key] = self._fit(option.knobs(self.task.size), limits, fill)
+            if design := self._fitted[key]:
                 fitted.setdefault(design, option)
         return fitted
 

@@ -11,6 +11,7 @@ from nas.starts.limits import Limits, narrowed, narrowest
 from nas.training.job import Design
 from nas.training.narrowing.schedule import Widths
 from search_spaces import AnyArchitecture, Architecture, Space, Task
+from search_spaces.baselines import Role
 from search_spaces.families import FAMILIES
 from search_spaces.space import Point
 
@@ -21,6 +22,7 @@ class Baseline(NamedTuple):
     """A network that a person would get without a search."""
 
     name: str
+    role: Role
     design: Design | None
     note: str
     """How it was made, or why there is none."""
@@ -62,6 +64,10 @@ class Start(ABC):
     def check(cls, settings: Settings, network: str) -> None:
         """Refuse options that do not go with this start. `network` is a family or `timm:NAME`."""
 
+    @classmethod  # noqa: B027
+    def check_network(cls, network: str) -> None:
+        """Refuse a family, or `timm:NAME`, that cannot start this way."""
+
     @classmethod
     def size(cls, network: str, hardware: str) -> int | Literal["auto"]:
         """The default `data.size`; `auto` leaves it to the images."""
@@ -75,9 +81,9 @@ class Start(ABC):
     def design(self, source: Source, limits: Limits) -> Design:
         """How one named network is trained within these limits."""
 
-    def default_flops(self, space: Space) -> int | None:
-        """A search's default budget; None leaves it to the images' size."""
-        return None
+    @abstractmethod
+    def default_flops(self, space: Space, limits: Limits) -> int | None:
+        """A search's default budget, given its other limits. None leaves it to the images' size."""
 
     @abstractmethod
     def check_search(self, space: Space, principles: Sequence[str]) -> None:
@@ -97,6 +103,10 @@ class Start(ABC):
     @abstractmethod
     def openings(self, space: Space, costs: Sequence[float]) -> Openings:
         """`costs` are the budget, and then lower ones that each need a trial."""
+
+    @abstractmethod
+    def typical(self, space: Space, limits: Limits) -> Design | None:
+        """A network that takes about as long to train as the space's do at these limits."""
 
     def default_baselines(self, family: str, limits: Limits) -> list[str]:
         """`family` is the searched one."""

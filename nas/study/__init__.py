@@ -1,1 +1,1 @@
-"""What to train next."""
+"""What to train next: trials, rungs, the comparison and the ablation."""

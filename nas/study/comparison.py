@@ -2,175 +2,131 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from nas.errors import UserError
-from nas.results.progress import Progress
-from nas.results.record import TrialRecord, best_within
-from nas.results.verdicts import Entrant, Training
-from nas.study.exporting import export_timm_baseline
-from nas.study.latency import Latencies
+from nas.results.verdicts import Entrant
+from nas.run.executor import Batches
+from nas.run.migration import is_earlier_timm_export
+from nas.run.records import TrialRecord
+from nas.run.trials import best_within, stored_design
 from nas.study.plan import Plan
-from nas.study.trainings import Trainings
 from nas.training.job import Design, Job
-from nas.training.store import Store
-from search_spaces import Budget, TimmModel
-from search_spaces.baselines import other_families
-from search_spaces.families import FAMILIES
 
 
 class Comparison:
-    def __init__(self, plan: Plan, latencies: Latencies, images: int) -> None:
-        """Entrants are chosen at the search's full length, and retrained on `images`."""
-        self._images = images
-        self._plan, self._latencies = plan, latencies
-        self._fill = bool(plan.settings.compare.fill)
-        self._hand_designed = [
-            entrant
-            for budget in plan.compared
-            for name in plan.settings.baselines
-            if name in FAMILIES
-            for entrant in self._entrants_of(name, budget)
-        ]
-        self._hand_designed += [
-            Entrant(plan.budget.flops, name, design, "at its own cost")
-            for name, design in plan.baselines_at_own_cost.items()
-        ]
-        self._rescalings = {budget: self._options(budget) for budget in plan.compared}
+    """The searched network and its baselines, at each compared budget."""
 
-    @property
-    def rescaling_jobs(self) -> list[Job]:
-        jobs = (job for options in self._rescalings.values() for job in options)
-        return list({job.key: job for job in jobs}.values())
+    def __init__(self, plan: Plan, images: int) -> None:
+        """Entrants are chosen at the search's full length, and retrained on `images`.
 
-    def work(self, progress: Progress, store: Store) -> tuple[float, float]:
-        """That of choosing the rescaled baselines, and of retraining."""
-        plan, compare = self._plan, self._plan.settings.compare
-        untrained = [job for job in self.rescaling_jobs if store.get(job) is None]
-        rescalings = len(untrained) + len(other_families(plan.space)) * len(plan.compared) * bool(
-            untrained
-        )
-        costs = [e.design.mean_flops for e in self._hand_designed if e.design]
-        costs += [budget.flops for budget in plan.compared] * 2
-        trainings = compare.seeds + len(compare.rates) * (len(compare.rates) > 1)
-        return (
-            rescalings * progress.work(plan.images, plan.budget.flops),
-            trainings * sum(progress.work(self._images, flops, test=True) for flops in costs),
-        )
+        Baselines are fitted now, since a limit on latency is best measured while nothing trains.
+        """
+        self._plan, self._images, start = plan, images, plan.setup.start
+        self._baselines: dict[int, list[Entrant]] = {}
+        for flops in plan.compared:
+            limits, is_full, found = plan.limits(flops), flops == plan.flops, []
+            for family in plan.families:
+                found.append(start.fitted(family, limits, fill=plan.fill))
+                found += start.at_published_widths(family, limits, is_full_budget=is_full)
+            found += plan.at_own_cost if is_full else []
+            self._baselines[flops] = [Entrant(flops, *baseline) for baseline in found]
+        self._rescalings = {flops: self._rescalings_at(flops) for flops in plan.compared}
 
-    def run(self, trials: Sequence[TrialRecord], trainings: Trainings) -> list[Entrant]:
-        progress = trainings.progress
-        rescaling, retraining = self.work(progress, trainings.store)
-        with progress.phase("Choosing the rescaled baseline", rescaling, retraining):
-            entrants = list(map(self._with_weights, self._choose(trials, trainings)))
-        with progress.phase("Retraining the entrants", retraining, 0):
-            options = [self._jobs(entrant) for entrant in entrants]
-            entrants = retrain(entrants, options, self._plan.comparison_seeds, trainings)
-            self._latencies.measure(e.best_seed.architecture for e in entrants if e.best_seed)
-            return [
-                export_timm_baseline(self._plan, entrant, trainings, self._latencies)
-                for entrant in entrants
-            ]
+    def asked(self, trials: int) -> dict[str, Any]:
+        """What tells it from another comparison of a search, which has this many trials."""
+        plan, config = self._plan, self._plan.setup.config
+        return {
+            "trials": trials,
+            "images": self._images,
+            "baselines": config["baselines"],
+            # The key is as stored comparisons have it.
+            "guests": [baseline.design.key for baseline in plan.at_own_cost if baseline.design],
+            **config["compare"],
+        }
 
-    def _with_weights(self, entrant: Entrant) -> Entrant:
-        """Fetch the weights that it starts from. If they cannot be had, it gets no verdict."""
-        try:
-            if entrant.design:
-                self._plan.fetch(self._plan.job(entrant.design))
-        except UserError as error:
-            reason = str(error).partition("; weights=")[0]  # that option is not for baselines
-            return replace(entrant, design=None, note=reason)
-        return entrant
-
-    def _choose(self, trials: Sequence[TrialRecord], trainings: Trainings) -> list[Entrant]:
-        """Every entrant at every budget. Nothing here has seen the test split."""
+    def run(self, executor: Batches, trials: Sequence[TrialRecord] | None = None) -> list[Entrant]:
+        """Every entrant, trained and tested. A rehearsal before the search has no `trials` yet."""
         entrants = []
-        for budget, rescaled in zip(self._plan.compared, self._rescaled(trainings), strict=True):
-            if best := best_within(trials, budget.flops):
-                design = best.design(trainings.store)
-                if design.narrowing and design.flops > budget.flops:  # another seed must fit too
-                    design = replace(
-                        design, narrowing=replace(design.narrowing, flops=budget.flops)
-                    )
-                entrants.append(Entrant(budget.flops, "searched", design, f"trial {best.number}"))
-            else:
-                entrants.append(_absent(budget, "searched", "no trial finished within the budget"))
-            entrants += [e for e in self._hand_designed if e.budget == budget.flops]
-            entrants.append(rescaled)
-        return entrants
+        for flops, rescaled in zip(self._plan.compared, self._rescaled(executor), strict=True):
+            entrants += [self._searched(flops, trials, executor), *self._baselines[flops], rescaled]
+        # Nothing up to here has seen the test split.
+        return retrain(entrants, list(map(self._jobs, entrants)), self._plan.seeds, executor)
 
-    def _rescaled(self, trainings: Trainings) -> list[Entrant]:
-        """The best rescaling, after two rounds."""
+    def _searched(
+        self, flops: int, trials: Sequence[TrialRecord] | None, executor: Batches
+    ) -> Entrant:
+        if trials is None:
+            # Just off the budget, so that it is not taken for a baseline and counted once.
+            return Entrant(flops, "searched", "searched", self._plan.typical(0.95 * flops), "")
+        if (best := best_within(trials, flops)) is None:
+            return Entrant(
+                flops, "searched", "searched", None, "no trial finished within the budget"
+            )
+        design = stored_design(executor.store, best)
+        if design.narrowing and design.flops > flops:  # the trial fits, and so must other seeds
+            design = replace(design, narrowing=replace(design.narrowing, flops=flops))
+        return Entrant(flops, "searched", "searched", design, f"trial {best.number}")
+
+    def _rescaled(self, executor: Batches) -> list[Entrant]:
+        """At each budget, the best rescaling after two rounds."""
         options = dict(self._rescalings)
-        firsts = trainings.best_of(map(list, options.values()))
-        for budget, job in zip(self._rescalings, firsts, strict=True):
-            if isinstance(job, Job):
-                options[budget] = self._options(budget, job.design)
+        firsts = executor.best_of(map(list, options.values()))
+        for flops, first in zip(self._plan.compared, firsts, strict=True):
+            if isinstance(first, Job):
+                options[flops] = self._rescalings_at(flops, like=first.design)
         entrants = []
-        for budget, best in zip(
-            options, trainings.best_of(map(list, options.values())), strict=True
-        ):
+        for flops, best in zip(options, executor.best_of(map(list, options.values())), strict=True):
             if isinstance(best, Job):
-                entrants.append(
-                    Entrant(budget.flops, "rescaled", best.design, options[budget][best])
-                )
+                design, note = best.design, options[flops][best]
             else:
-                entrants.append(_absent(budget, "rescaled", best or f"no rescaling fits {budget}"))
+                design, note = None, best or f"no rescaling fits {self._plan.limits(flops)}"
+            entrants.append(Entrant(flops, "rescaled", "rescaled", design, note))
         return entrants
 
-    def _options(self, budget: Budget, like: Design | None = None) -> dict[Job, str]:
-        plan, limits = self._plan, self._plan.limits(budget.flops)
-        options = plan.start.rescalings(plan.space, limits, fill=self._fill, like=like)
-        return {plan.job(design): note for design, note in options.items()}
+    def _rescalings_at(self, flops: int, like: Design | None = None) -> dict[Job, str]:
+        plan, setup = self._plan, self._plan.setup
+        options = setup.start.rescalings(plan.space, plan.limits(flops), fill=plan.fill, like=like)
+        return {setup.job(design): note for design, note in options.items()}
 
     def _jobs(self, entrant: Entrant) -> list[Job]:
         """The entrant's training at each learning rate."""
         if entrant.design is None:
             return []
-        keep = entrant.name == "searched" and entrant.budget == self._plan.budget.flops
-        keep |= isinstance(entrant.design.architecture, TimmModel)
-        job = self._plan.job(entrant.design, images=self._images, keep_weights=keep)
-        return [job.at_rate(rate) for rate in self._plan.settings.compare.rates]
+        is_shipped = entrant.role == "timm" or entrant.is_searched_at(self._plan.flops)
+        job = self._plan.setup.job(entrant.design, images=self._images, keep_weights=is_shipped)
+        return [job.at_rate(rate) for rate in self._plan.rates]
 
-    def _entrants_of(self, name: str, budget: Budget) -> list[Entrant]:
-        start, limits = self._plan.start, self._plan.limits(budget.flops)
-        baselines = [
-            start.fitted(name, limits, fill=self._fill),
-            *start.at_published_widths(name, limits, is_full_budget=budget == self._plan.budget),
-        ]
-        return [Entrant(budget.flops, *baseline) for baseline in baselines]
+    def winner(self, entrants: Sequence[Entrant]) -> Job | None:
+        """The searched network's training with the best validation score, at the full budget."""
+        best = next(e for e in entrants if e.is_searched_at(self._plan.flops)).best_seed
+        return best.job if best else None
+
+    def shipped_baselines(self, entrants: Sequence[Entrant]) -> dict[str, Job]:
+        """The best seed of each of timm's models, since it may win, by its export's name."""
+        exports = self._plan.setup.folder / "export"
+        return {
+            entrant.export: entrant.best_seed.job
+            for entrant in entrants
+            if entrant.best_seed and entrant.export
+            if not is_earlier_timm_export(exports / entrant.export)
+        }
 
 
 def retrain(
     entrants: Sequence[Entrant],
     options: Sequence[list[Job]],
     seeds: Sequence[int],
-    trainings: Trainings,
+    executor: Batches,
 ) -> list[Entrant]:
     """Choose one of each entrant's jobs on validation data, then train and test it on each seed."""
-    chosen = trainings.best_of(options)
-    seeded = [
+    chosen = executor.best_of(options)
+    trainings = executor.trainings(
         [replace(job, seed=seed, test=True) for seed in seeds] if isinstance(job, Job) else []
         for job in chosen
-    ]
-    outcomes = trainings.run_all(job for jobs in seeded for job in jobs)
-
-    def ended(job: Job) -> Training:
-        outcome = outcomes[job.key]
-        return Training(job, outcome, trainings.store.trained_architecture(job, outcome))
-
+    )
     return [
-        replace(entrant, trainings=list(map(ended, jobs)))
+        replace(entrant, trainings=own)
         if isinstance(choice, Job)
         else replace(entrant, design=None, note=choice or entrant.note)
-        for entrant, choice, jobs in zip(entrants, chosen, seeded, strict=True)
+        for entrant, choice, own in zip(entrants, chosen, trainings, strict=True)
     ]
-
-
-def best_seed(entrants: Sequence[Entrant], flops: int) -> Job | None:
-    """The searched network's training with the best validation score, at this budget."""
-    best = next(e for e in entrants if (e.name, e.budget) == ("searched", flops)).best_seed
-    return best.job if best else None
-
-
-def _absent(budget: Budget, name: str, reason: str) -> Entrant:
-    return Entrant(budget.flops, name, None, reason)

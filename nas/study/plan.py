@@ -1,172 +1,169 @@
-"""A search's settings with every `auto` decided, checked against the data and the space."""
-
-from __future__ import annotations
+"""A search's own settings with every `auto` decided, checked against the data and the space."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from pathlib import Path
+from functools import cache
 
 from nas.config.architectures import Source
-from nas.config.settings import SearchSettings
+from nas.config.settings import Sampler, SearchSettings
 from nas.errors import UserError, users_fault
-from nas.results.studies import check_storage
+from nas.run.setup import Setup, set_up, whole_batches
+from nas.run.storage import check_storage
+from nas.sampling.choice import check_sampler, learns_from_pruned_trials
 from nas.starts.limits import Limits, quick_latency
+from nas.starts.start import Baseline
 from nas.study.candidates import OCTAVES, Candidates
-from nas.study.latency import flops_within_latency
 from nas.study.rungs import Rungs
-from nas.study.setup import Setup, set_up, whole_batches, with_flops
 from nas.tracking.publish import check
 from nas.training.job import Design
-from search_spaces import Budget, Space, TimmModel
+from search_spaces import Space, TimmModel
+from search_spaces.architecture import TIMM
 from search_spaces.budget import format_amount, parse_amount
 from search_spaces.families import FAMILIES
-from search_spaces.families.own import short_name
-from search_spaces.knobs import PRETRAINED
+from search_spaces.principles import Thresholds
 
 TRIALS_PER_WORKER = 4  # with fewer, most trials are drawn before the sampler has seen a result
-SHORT_RUNGS = [0.25]
+SHORT_RUNGS = [0.25]  # an eighth ranks networks poorly, and drops most deep winners
 
 
-@dataclass(frozen=True)
-class Plan(Setup[SearchSettings]):
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What a search tries, and what it compares its result with."""
+
+    setup: Setup
     space: Space
+    principles: Mapping[str, Thresholds]
+    """Those that every candidate must follow."""
+    trials: int | None
+    minutes: float | None
+    sampler: Sampler
+    rungs: Rungs
+    compared: list[int]
+    """The budgets in FLOPs at which entrants meet, the search's own first."""
+    families: list[str]
+    """The baselines that are fitted to each of those."""
+    at_own_cost: list[Baseline]
+    seeds: list[int]
+    rates: list[float]
+    fill: bool
 
-    @staticmethod
-    def make(settings: SearchSettings, data_of: Path | None = None) -> Plan:
-        with users_fault():
-            Space.from_dict(settings.space)  # a mistake is named before the images are read
-        check(settings.wandb)
-        check_storage(settings.storage)
-        family = short_name(settings.space["family"])
-        setup = set_up(
-            settings, family, settings.space["family"], with_budget=False, data_of=data_of
-        )
-        # A run that continues may have brought its own.
-        space = Space.from_dict(setup.settings.space).at_size(setup.task.size)
-        budget, flops = setup.settings.budget, setup.budget.flops
-        setup.start.check_search(space, settings.principles.enforce)
-        if budget.flops == "auto" and (usual := setup.start.default_flops(space)):
-            flops = usual
-        elif budget.flops == "auto" and budget.latency_ms:
-            flops = flops_within_latency(space, setup.task, budget.latency_ms, budget.params)
-        setup = with_flops(setup, flops)
-        plan = Plan(
-            _decided(setup),
-            setup.dataset,
-            setup.notes,
-            setup.devices,
-            setup.start,
-            setup.latencies,
-            space,
-        )
-        plan.baselines_at_own_cost  # noqa: B018 (refuses what cannot work, before the run exists)
-        with users_fault():
-            plan.candidates().check_reachable()
-        return plan
+    @property
+    def flops(self) -> int:
+        return self.compared[0]
 
     def limits(self, flops: int) -> Limits:
-        budget = self.settings.budget
-        return Limits(flops, budget.params, budget.latency_ms, self.latencies.of)
+        return replace(self.setup.limits, flops=flops)
 
     def candidates(self) -> Candidates:
-        thresholds = self.settings.principles.thresholds(enforced_only=True)
         # Cached, since a second timing could disagree with the first.
-        limits = replace(self.limits(self.budget.flops), time=cache(quick_latency))
-        return Candidates(self.space, self.start, limits, thresholds)
+        limits = replace(self.setup.limits, time=cache(quick_latency))
+        return Candidates(self.space, self.setup.start, limits, self.principles)
+
+    def typical(self, flops: float) -> Design:
+        """A stand-in, for estimates of time, for a candidate of about this cost."""
+        limits = Limits(round(flops), self.setup.limits.params)
+        if design := self.setup.start.typical(self.space, limits):
+            return design
+        candidates = self.candidates()
+        design = candidates.realize(candidates.check_reachable())
+        assert design is not None
+        return design
 
     @property
-    def trials(self) -> int | None:
-        assert self.settings.search.trials != "auto"
-        return self.settings.search.trials
-
-    @property
-    def compared(self) -> list[Budget]:
-        assert self.settings.compare.budgets != "auto"
-        return [replace(self.budget, flops=flops) for flops in self.settings.compare.budgets]
-
-    @property
-    def comparison_seeds(self) -> list[int]:
-        return self.fresh_seeds(self.settings.compare.seeds)
-
-    @cached_property
-    def baselines_at_own_cost(self) -> dict[str, Design]:
-        """Those that are not fitted to the budget."""
-        names = (name for name in self.settings.baselines if name not in FAMILIES)
-        return {name: self._at_own_cost(name) for name in names}
-
-    def _at_own_cost(self, name: str) -> Design:
-        family, _, flops = name.partition("@")
-        limits = Limits()
-        if family in FAMILIES:
-            fitted = self.start.fitted(
-                family, replace(limits, flops=parse_amount(flops)), fill=True
-            )
-            if fitted.design is None:
-                raise UserError(f"baselines: {name} is out of reach: {fitted.note}")
-            return fitted.design
-        source = Source(name, {})
-        if isinstance(source.stored, TimmModel):
-            raise UserError(f"baselines: give {name} as {source.family}")
-        self.start.check(self.settings, source.family)
-        return self.start.design(source, limits)
-
-    @cached_property
-    def rungs(self) -> Rungs:
-        search, batch = self.settings.search, self.settings.recipe.batch_size
-        assert search.rungs != "auto"
-        short = {whole_batches(share * self.images, batch) for share in search.rungs}
-        lengths = [*sorted(length for length in short if length < self.images), self.images]
-        tops = [self.budget.flops / 2**octave for octave in range(OCTAVES)]
-        # The best within a compared budget is one of these bands' leaders.
-        edges = sorted({*tops, *(budget.flops for budget in self.compared)}, reverse=True)
-        return Rungs(lengths, search.keep, list(zip([*edges[1:], 0], edges, strict=True)))
-
-    @property
-    def typical_flops(self) -> float:
-        """The mean of costs that are spread evenly over the octaves below the budget."""
-        return self.budget.flops * (1 - 2**-OCTAVES) / math.log(2**OCTAVES)
+    def mean_flops(self) -> float:
+        """That of candidates, whose costs are spread evenly over the octaves below the budget."""
+        return self.flops * (1 - 2**-OCTAVES) / math.log(2**OCTAVES)
 
 
-def _decided(setup: Setup[SearchSettings]) -> SearchSettings:
-    settings, search = setup.settings, setup.settings.search
-    if search.trials == "auto":
-        enough = max(setup.defaults.trials, TRIALS_PER_WORKER * len(setup.devices))
-        search = replace(search, trials=None if search.minutes else enough)
-    if search.rungs == "auto":
-        # These two learn from complete trials only, and rungs would leave them next to none.
-        search = replace(search, rungs=[] if search.sampler in ("gp", "nsga2") else SHORT_RUNGS)
-    names = settings.baselines
-    if names == "auto":
-        limits = Limits(setup.budget.flops, setup.budget.params)
-        names = setup.start.default_baselines(settings.space["family"], limits)
-    if setup.task.pretrained:
-        for name in names:
-            if (rival := name.partition("@")[0]) in FAMILIES.keys() - PRETRAINED.keys():
-                raise UserError(f"baselines: {rival} has no pretrained weights")
-    return replace(
-        settings,
-        search=search,
-        workers=len(setup.devices),
-        compare=replace(
-            settings.compare, budgets=_compared(setup), fill=settings.compare.fill is not False
-        ),
-        baselines=[
-            *(name for name in FAMILIES if name in names),
-            *sorted(set(names) - FAMILIES.keys()),
-        ],
+def plan_search(settings: SearchSettings) -> Plan:
+    """Whatever cannot work is refused here, before the run exists. Call with `located` settings."""
+    with users_fault():
+        space = Space.from_dict(settings.space)
+    search, compare = settings.search, settings.compare
+    check(settings.wandb)
+    check_storage(settings.storage)
+    check_sampler(search.sampler)
+
+    setup = set_up(settings, settings.space["family"])
+    space, start = space.at_size(setup.task.size), setup.start
+    start.check_search(space, settings.principles.enforce)
+    setup = setup.with_flops(
+        None if setup.limits.flops else start.default_flops(space, setup.limits)
     )
+    workers, compared = len(setup.workplace.devices), _compared(compare.budgets, setup)
+    trials, shares, names = search.trials, search.rungs, settings.baselines
+    if trials == "auto":
+        trials = None if search.minutes else max(setup.defaults.trials, TRIALS_PER_WORKER * workers)
+    if shares == "auto":
+        # Rungs would leave next to nothing to a sampler that learns from complete trials only.
+        shares = SHORT_RUNGS if learns_from_pruned_trials(search.sampler) else []
+    if names == "auto":
+        names = start.default_baselines(settings.space["family"], setup.limits)
+    families, others = [name for name in FAMILIES if name in names], sorted({*names} - {*FAMILIES})
+    for family in families:
+        start.check_network(family)
+
+    plan = Plan(
+        setup=setup.recording(
+            workers=workers,
+            search={"trials": trials, "rungs": shares},
+            compare={"budgets": compared},
+            baselines=[*families, *others],
+        ),
+        space=space,
+        principles=settings.principles.thresholds(enforced_only=True),
+        trials=trials,
+        minutes=search.minutes,
+        sampler=search.sampler,
+        rungs=_rungs(shares, search.keep, compared, setup),
+        compared=compared,
+        families=families,
+        at_own_cost=[_at_own_cost(name, setup) for name in others],
+        seeds=setup.fresh_seeds(compare.seeds),
+        rates=compare.rates,
+        fill=compare.fill,
+    )
+    with users_fault():
+        plan.candidates().check_reachable()
+    return plan
 
 
-def _compared(setup: Setup[SearchSettings]) -> list[int]:
-    amounts, flops = setup.settings.compare.budgets, setup.budget.flops
-    if amounts == "auto":
-        amounts = [flops // 2**octave for octave in range(setup.defaults.compared_octaves)]
+def _compared(given: Sequence[int] | str, setup: Setup) -> list[int]:
+    flops = setup.limits.budget.flops
+    if isinstance(given, str):
+        return [flops // 2**octave for octave in range(setup.defaults.compared_octaves)]
     lowest = flops / 2**OCTAVES
-    for amount in amounts:
+    for amount in given:
         if not lowest <= amount <= flops:
             raise UserError(
                 f"compare.budgets has {format_amount(amount)}, outside the searched range of "
                 f"{format_amount(lowest)} to {format_amount(flops)} FLOPs"
             )
-    return sorted({flops, *amounts}, reverse=True)
+    return sorted({flops, *given}, reverse=True)
+
+
+def _rungs(shares: Sequence[float], keep: float, compared: Sequence[int], setup: Setup) -> Rungs:
+    short = {whole_batches(share * setup.images, setup.recipe.batch_size) for share in shares}
+    lengths = [*sorted(length for length in short if length < setup.images), setup.images]
+    # The best within a compared budget is one of these bands' leaders.
+    octaves = (compared[0] / 2**octave for octave in range(OCTAVES))
+    edges = sorted({*octaves, *compared}, reverse=True)
+    return Rungs(lengths, keep, list(zip([*edges[1:], 0], edges, strict=True)))
+
+
+def _at_own_cost(name: str, setup: Setup) -> Baseline:
+    """`FAMILY@FLOPS`, `timm:NAME`, a file or a shipped network."""
+    start, (family, _, flops) = setup.start, name.partition("@")
+    if family in FAMILIES:
+        start.check_network(family)
+        fitted = start.fitted(family, Limits(parse_amount(flops)), fill=True)
+        if fitted.design is None:
+            raise UserError(f"baselines: {name} is out of reach: {fitted.note}")
+        return Baseline(name, "fitted", fitted.design, "at its own cost")
+    source = Source(name, {})
+    if isinstance(source.stored, TimmModel):
+        raise UserError(f"baselines: give {name} as {source.family}")
+    start.check_network(source.family)
+    design = start.design(source, Limits())
+    return Baseline(name, "timm" if name.startswith(TIMM) else "given", design, "at its own cost")

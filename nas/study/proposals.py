@@ -1,10 +1,8 @@
 """Where the next candidate comes from: a few fixed openings, then an Optuna sampler."""
 
 import random
-from functools import partial
-from typing import Any
 
-from optuna import Study, samplers
+from optuna import samplers
 from optuna.distributions import (
     BaseDistribution,
     CategoricalDistribution,
@@ -13,37 +11,34 @@ from optuna.distributions import (
 )
 from optuna.trial import FrozenTrial
 
+from nas.run.storage import StoredStudy
+from nas.sampling.choice import OURS, optuna_sampler
+from nas.sampling.cost_aware import BUDGETS, CostAwareSampler
 from nas.study.candidates import TARGET, Candidates
-from nas.study.cost_aware import BUDGETS, CostAwareSampler
 from nas.study.plan import Plan
 from search_spaces.ranges import Choice, Range
 from search_spaces.space import Point
 
 _REDRAWS = 20
 _NEAR = 0.6
-_OPTUNA_SAMPLERS: dict[str, Any] = {
-    "random": samplers.RandomSampler,
-    "tpe": samplers.TPESampler,
-    "nsga2": partial(samplers.NSGAIISampler, population_size=16),  # 50 would outlast a search
-    "gp": samplers.GPSampler,
-}
 
 
 class Proposer:
-    def __init__(self, plan: Plan, study: Study, candidates: Candidates) -> None:
-        self._study, self._candidates = study, candidates
-        self._compared = sorted(budget.flops for budget in plan.compared)
-        self.distributions = {name: _distribution(r) for name, r in candidates.ranges.items()}
-        self._seed, self._sampler_name = plan.settings.seed, plan.settings.search.sampler
+    """Opens trials in the study, each with a point that gives a new network."""
 
-        self._openings, self._favourites = plan.start.openings(
-            plan.space, [top for _, top in plan.rungs.bands]
-        )
+    def __init__(self, plan: Plan, stored: StoredStudy, candidates: Candidates) -> None:
+        self._stored, self._study, self._candidates = stored, stored.optuna, candidates
+        self._compared, start = sorted(plan.compared), plan.setup.start
+        self.distributions = {name: _distribution(r) for name, r in candidates.ranges.items()}
+        self._seed, self._choice = plan.setup.seed, plan.sampler
+        self._users_sampler: samplers.BaseSampler | None = None
+        tops = [top for _, top in plan.rungs.bands]
+        self._openings, self._favourites = start.openings(plan.space, tops)
 
         # The sampler aims at no cost that only odd shapes reach, nor at the very edge of the
         # range, which would draw every cheap trial onto that edge.
-        whole = (point for flops, point in self._openings if flops == plan.budget.flops)
-        lowest = min(plan.start.lowest_flops(plan.space, point) for point in whole)
+        whole = (point for flops, point in self._openings if flops == plan.flops)
+        lowest = min(start.lowest_flops(plan.space, point) for point in whole)
         low, high = candidates.cost_range
         low = min(max(low, lowest), high)
         self._aims = low * (high / low) ** (1 / BUDGETS), high
@@ -80,7 +75,9 @@ class Proposer:
         The sampler is asked directly, because through the trial it could be asked only once, and
         every refused suggestion would count as a trial.
         """
-        study, sampler, refused = self._study, self._study.sampler, []
+        sampler, refused = self._study.sampler, []
+        is_ours = isinstance(sampler, CostAwareSampler)
+        study = self._study if is_ours else self._stored.for_sampler(sampler)
         for _ in range(_REDRAWS):
             joint_space = sampler.infer_relative_search_space(study, trial)
             joint = sampler.sample_relative(study, trial, joint_space)
@@ -98,7 +95,7 @@ class Proposer:
         return None
 
     def _widened(self, point: Point) -> Point:
-        """The same shape filling a compared budget just above it, as its rivals there will.
+        """The same shape filling a compared budget just above it, as the baselines there will.
 
         Samplers serve the whole front, and so seldom spend all of one budget.
         """
@@ -108,8 +105,11 @@ class Proposer:
         return widened if target > _NEAR * budget and self._candidates.realize(widened) else point
 
     def _sampler(self, seed: int) -> samplers.BaseSampler:
-        if self._sampler_name in _OPTUNA_SAMPLERS:
-            return _OPTUNA_SAMPLERS[self._sampler_name](seed=seed)
+        if not isinstance(self._choice, str):  # it may keep a state, so it is made only once
+            self._users_sampler = self._users_sampler or optuna_sampler(self._choice, seed)
+            return self._users_sampler
+        if self._choice != OURS:
+            return optuna_sampler(self._choice, seed)
         return CostAwareSampler(
             self.distributions,
             lambda point: float(point[TARGET]),

@@ -1,21 +1,22 @@
 """The search loop: new trials and promotions, as fast as the workers take them."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
+from dataclasses import replace
 
-from optuna import Trial
 from optuna.trial import TrialState
 
 from nas.errors import UserError
-from nas.results.record import pareto_front, stored_design, trial_records
-from nas.results.run_folder import EARLIER
-from nas.results.studies import StoredStudy
+from nas.run.executor import Executor
+from nas.run.folder import RESULTS
+from nas.run.records import TrialRecord
+from nas.run.storage import StoredStudy
+from nas.run.trials import network_attribute, pareto_front, stored_design, trial_records
 from nas.study.plan import Plan
 from nas.study.proposals import Proposer
+from nas.study.recording import Recorder
 from nas.study.rungs import Climber
-from nas.study.trainings import Trainings
 from nas.training.job import DIVERGED, Design, Job, Outcome
-from search_spaces import AnyArchitecture, cost
 
 _FAILURES_IN_A_ROW = 5
 
@@ -24,56 +25,91 @@ class Search:
     """Picks up wherever the run's study stands, and takes every trial to an end."""
 
     def __init__(
-        self, plan: Plan, stored: StoredStudy, trainings: Trainings, on_result: Callable[[], None]
+        self, plan: Plan, stored: StoredStudy, executor: Executor, recorder: Recorder | None = None
     ) -> None:
-        self._plan, self._stored, self._trainings = plan, stored, trainings
-        self._on_result = on_result
-        self._progress, self._store = trainings.progress, trainings.store
-        self._rungs = plan.rungs
+        self._plan, self._setup, self._rungs = plan, plan.setup, plan.rungs
+        self._stored, self._study = stored, stored.optuna
+        self._executor, self._store, self._recorder = executor, executor.store, recorder
         self._candidates = plan.candidates()
-        self._study = stored.optuna
-        self._proposer = Proposer(plan, self._study, self._candidates)
+        self._proposer = Proposer(plan, stored, self._candidates)
         self._climbers: dict[str, Climber] = {}
         self._designs: dict[str, Design] = {}
+        """Like `_climbers`, by the design's key."""
         self._restore()
-        minutes = plan.settings.search.minutes
+        typical = plan.typical(plan.mean_flops)
+        self._typical = [self._setup.job(typical, images=n) for n in self._rungs.lengths]
         self._start = time.monotonic() - self._study.user_attrs.get("seconds", 0)
-        self._allowed = None if minutes is None else 60 * minutes
-        if self._allowed is not None:
-            self._progress.deadline = self._start + self._allowed
-        self._drawing = True
+        self._is_drawing = True
         self._failures: list[str] = []
-        self._unlucky: list[Climber] = []
-        self._weightless: set[str] = set()
-        self.exhausted = False
-        """Whether the space ran out of networks before the search ran out of trials."""
+        self._failed_on_fault: list[Climber] = []
+        self._weights_deleted: set[str] = set()
 
-    def run(self) -> None:
-        effort = [self._plan.trials, self._plan.settings.search.minutes]
-        finished = self._study.user_attrs.get("finished")
-        if finished is True and self._allowed and not (self._plan.run / EARLIER).exists():
-            finished = effort  # the first release did not record with how much effort
-        if finished == effort:
-            return
+    def expected_jobs(self) -> list[Job] | None:
+        """Stand-ins for the trainings that are still to come. None if only time ends them."""
+        return self._jobs_owed(self._plan.trials) if self._plan.trials else None
+
+    @property
+    def minutes_left(self) -> float | None:
+        minutes = self._plan.minutes
+        return minutes and max(0, minutes - (time.monotonic() - self._start) / 60)
+
+    def run(self) -> list[TrialRecord]:
+        """Search until the trials or the minutes are spent, and return all trials."""
+        effort = [self._plan.trials, self._plan.minutes]
+        if self._study.user_attrs.get("finished") != effort:
+            self._search()
+            self._study.set_user_attr("finished", effort)
+        if self._recorder and not (self._setup.folder / RESULTS).exists():
+            self._recorder.update(self._study, now=True)
+        return self._with_latency_confirmed(trial_records(self._study))
+
+    def front_jobs(self, trials: Sequence[TrialRecord]) -> dict[str, Job]:
+        """The trainings that earned the front its places, by the names of their exports."""
+        return {
+            f"trial_{t.number}": self._job(stored_design(self._store, t), self._setup.images)
+            for t in pareto_front(trials)
+        }
+
+    def _search(self) -> None:
         while True:
             for climber in self._rungs.hopeless(list(self._climbers.values())):
                 self._end(climber, TrialState.PRUNED)
-            while self._trainings.has_room and (fingerprint := self._next()):
-                self._train(fingerprint)
-            if not self._trainings.pending:
+            while self._executor.has_room and (key := self._next()):
+                climber = self._climbers[key]
+                climber.training = True
+                images = self._rungs.lengths[len(climber.scores)]
+                self._executor.start(self._job(self._designs[key], images))
+            if not self._executor.pending:
                 break
-            for job, outcome in self._trainings.finished():
+            for job, outcome in self._executor.finished():
                 self._record(job, outcome)
-            self._on_result()
-            if len(self._failures) >= max(_FAILURES_IN_A_ROW, len(self._plan.devices)):
+            if self._recorder:
+                self._recorder.update(self._study)
+            if len(self._failures) >= max(_FAILURES_IN_A_ROW, len(self._setup.workplace.devices)):
                 raise self._failure()
         if not any(len(c.scores) == len(self._rungs.lengths) for c in self._climbers.values()):
             raise self._failure()
-        self._fail_the_unlucky()
+        self._fail_those_with_faults()
         for climber in self._climbers.values():
             if not climber.ended:
                 self._end(climber, TrialState.PRUNED)
-        self._study.set_user_attr("finished", effort)
+
+    def _with_latency_confirmed(self, trials: list[TrialRecord]) -> list[TrialRecord]:
+        """Now that nothing trains, time the finalists properly, and mark those over the limit."""
+        latencies, limit = self._setup.latencies, self._setup.limits.latency_ms
+        if limit is None:
+            return trials
+        finalists = (trial for trial in trials if trial.state == "complete")
+        latencies.measure(self._store.architecture(trial.fingerprint) for trial in finalists)
+        marked = [
+            replace(t, too_slow=latencies.known.get(t.fingerprint, 0) > limit) for t in trials
+        ]
+        if not pareto_front(marked):
+            raise UserError(
+                f"every finalist turned out slower than budget.latency_ms={limit:g}; "
+                "repeat the command with more search.trials"
+            )
+        return marked
 
     def _failure(self) -> UserError:
         """The error for a search in which nothing works."""
@@ -81,7 +117,7 @@ class Search:
             t for trial in self._study.trials for t in trial.user_attrs.get("trainings", [])
         )
         reason = next(iter(self._failures or (t["failure"] for t in trainings if t["failure"])))
-        advice = f"see {self._plan.run / 'faults.log'}"
+        advice = f"see {self._setup.folder / 'faults.log'}"
         if reason == DIVERGED:
             advice = "try a lower recipe.learning_rate"
         elif "memory" in reason or "killed" in reason:
@@ -94,8 +130,6 @@ class Search:
                 continue  # stopped while it was being drawn; the proposer takes it up
             scores = [*trial.user_attrs.get("rung_scores", []), *(trial.values or [])[:1]]
             design = stored_design(self._store, about)
-            for images in self._rungs.lengths[: len(scores)]:
-                self._progress.skip(self._progress.work(images, design.mean_flops))
             self._designs[design.key] = design
             self._climbers[design.key] = Climber(
                 trial.number, design.flops, scores, ended=trial.state.is_finished()
@@ -103,37 +137,42 @@ class Search:
         self._candidates.tried.update(self._climbers)
 
     def _next(self) -> str | None:
-        """The fingerprint of the network to train next."""
-        for fingerprint, climber in self._climbers.items():
+        """The key of the design to train next."""
+        for key, climber in self._climbers.items():
             if not (climber.scores or climber.training or climber.ended):
-                return fingerprint
+                return key
         share = self._share_done()
-        self._drawing &= share < 1
-        chosen = self._rungs.promotion(list(self._climbers.values()), share if self._drawing else 1)
-        if chosen is not None:
+        self._is_drawing &= share < 1
+        climbers = list(self._climbers.values())
+        if chosen := self._rungs.promotion(climbers, share if self._is_drawing else 1):
             return next(key for key, climber in self._climbers.items() if climber is chosen)
-        if not self._drawing:
+        if not self._is_drawing:
             return None
         if (drawn := self._draw()) is None:
-            self._drawing, self.exhausted = False, True
+            self._is_drawing = False
+            print(f"The space has no other network within the budget: {len(climbers)} were tried.")
         return drawn or self._next()
 
     def _share_done(self) -> float:
-        count, trials = len(self._climbers), self._plan.trials
+        count, trials, minutes = len(self._climbers), self._plan.trials, self._plan.minutes
         share = count / trials if trials else 0.0
-        if self._allowed is None or count < len(self._rungs.bands):
+        if minutes is None or count < len(self._rungs.bands):
             return share
         # Stop drawing while there is still time for the promotions that the trials have earned.
-        work = [self._progress.work(n, self._plan.typical_flops) for n in self._rungs.lengths]
-        owed = work[-1] * (len(self._plan.devices) - 1)  # workers do not finish together
-        for rung, expected in enumerate(self._rungs.trainings(count + 1)):
+        waiting = [self._typical[-1]] * (len(self._setup.workplace.devices) - 1)  # for the last job
+        needed = self._executor.seconds_for([*self._jobs_owed(count + 1), *waiting])
+        return max(share, (time.monotonic() - self._start + needed) / (60 * minutes))
+
+    def _jobs_owed(self, trials: int) -> list[Job]:
+        """Stand-ins for the trainings that a search of this many trials has not yet had."""
+        owed = []
+        for rung, expected in enumerate(self._rungs.trainings(trials)):
             finished = sum(len(climber.scores) > rung for climber in self._climbers.values())
-            owed += max(0, expected - finished) * work[rung]
-        needed = time.monotonic() - self._start + self._progress.seconds_for(owed)
-        return max(share, needed / self._allowed)
+            owed += [self._typical[rung]] * (expected - finished)
+        return owed
 
     def _draw(self) -> str | None:
-        """Start a trial, and return its fingerprint."""
+        """Start a trial, and return its design's key."""
         if (proposal := self._proposer.ask()) is None:
             return None
         (number, point), candidates = proposal, self._candidates
@@ -144,28 +183,21 @@ class Search:
         self._stored.set_params(number, candidates.in_effect(point), self._proposer.distributions)
         trial = self._stored.trial(number)
         if not trial.constraints:
-            trial.set_constraint("flops", design.flops - self._plan.budget.flops)
-        trial.set_user_attr("network", _about(design, design.architecture))
+            trial.set_constraint("flops", design.flops - self._plan.flops)
+        trial.set_user_attr("network", network_attribute(design, design.architecture))
         candidates.tried.add(key := design.key)
         self._climbers[key], self._designs[key] = Climber(number, design.flops), design
         total = f" of {self._plan.trials}" if self._plan.trials else ""
-        self._progress.detail = f"trial {len(self._climbers)}{total}"
+        self._executor.progress.detail = f"trial {len(self._climbers)}{total}"
         return key
 
-    def _train(self, fingerprint: str) -> None:
-        climber = self._climbers[fingerprint]
-        climber.training = True
-        self._trainings.start(self._job(fingerprint, self._rungs.lengths[len(climber.scores)]))
-
-    def _job(self, key: str, images: int) -> Job:
-        return self._plan.job(
-            self._designs[key], images=images, keep_weights=images == self._plan.images
-        )
+    def _job(self, design: Design, images: int) -> Job:
+        return self._setup.job(design, images=images, keep_weights=images == self._setup.images)
 
     def _record(self, job: Job, outcome: Outcome) -> None:
         climber = self._climbers[job.design.key]
         climber.training = False
-        trial: Trial = self._stored.trial(climber.number)
+        trial = self._stored.trial(climber.number)
         elapsed = round(time.monotonic() - self._start, 2)
         finished = {
             "images": job.images,
@@ -177,7 +209,7 @@ class Search:
         }
         if outcome.narrowed:
             architecture = self._store.trained_architecture(job, outcome)
-            trial.set_user_attr("network", _about(job.design, architecture))
+            trial.set_user_attr("network", network_attribute(job.design, architecture))
         earlier = trial.user_attrs.get("trainings", [])[: len(climber.scores)]
         trial.set_user_attr("trainings", [*earlier, finished])
         self._study.set_user_attr("seconds", elapsed)
@@ -191,12 +223,13 @@ class Search:
             # The machine may be to blame, so the trial fails only once another is seen to work.
             # If the search stops before that, it gets a new chance.
             climber.ended = True
-            self._unlucky.append(climber)
+            self._failed_on_fault.append(climber)
             self._failures.append(outcome.failure)
             return
         self._failures.clear()
-        self._fail_the_unlucky()
-        if job.images == self._plan.images:
+        self._fail_those_with_faults()
+        self._stored.report(climber.number, job.images, outcome.val_accuracy)
+        if job.images == self._setup.images:
             climber.scores.append(outcome.val_accuracy)
             self._end(climber, TrialState.COMPLETE)
             self._drop_beaten_weights()
@@ -205,33 +238,26 @@ class Search:
             climber.scores.append(-outcome.val_loss)
             trial.set_user_attr("rung_scores", list(climber.scores))
 
-    def _fail_the_unlucky(self) -> None:
-        while self._unlucky:
-            self._end(self._unlucky.pop(), TrialState.FAIL)
+    def _fail_those_with_faults(self) -> None:
+        while self._failed_on_fault:
+            self._end(self._failed_on_fault.pop(), TrialState.FAIL)
 
     def _drop_beaten_weights(self) -> None:
         """A trial that is off the front never returns to it, unless latency thins the front."""
-        if self._plan.settings.budget.latency_ms:
+        if self._setup.limits.latency_ms:
             return
         trials = trial_records(self._study)
-        numbers = {trial.number for trial in trials if trial.state == "complete"}
-        numbers -= {trial.number for trial in pareto_front(trials)}
-        beaten = {key for key, climber in self._climbers.items() if climber.number in numbers}
-        for fingerprint in beaten - self._weightless:
-            self._store.weights(self._job(fingerprint, self._plan.images)).unlink(missing_ok=True)
-        self._weightless = beaten
+        beaten = {trial.number for trial in trials if trial.state == "complete"}
+        beaten -= {trial.number for trial in pareto_front(trials)}
+        keys = {key for key, climber in self._climbers.items() if climber.number in beaten}
+        self._executor.drop_weights_of(
+            self._job(self._designs[key], self._setup.images)
+            for key in keys - self._weights_deleted
+        )
+        self._weights_deleted = keys
 
     def _end(self, climber: Climber, state: TrialState) -> None:
         climber.ended = True
         flops = self._stored.trial(climber.number).user_attrs["network"]["flops"]
         values = [climber.scores[-1], flops] if state == TrialState.COMPLETE else None
         self._study.tell(climber.number, values, state)
-
-
-def _about(design: Design, architecture: AnyArchitecture) -> dict[str, object]:
-    """A trial's `network` attribute. `architecture` is what its latest training has made."""
-    about = {"fingerprint": architecture.fingerprint, **cost(architecture)._asdict()}
-    if narrowing := design.narrowing:
-        about["start"] = design.architecture.fingerprint
-        about["narrowing"] = {"widths": narrowing.widths, **narrowing.limits}
-    return about

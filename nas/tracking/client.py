@@ -5,8 +5,8 @@ from pathlib import Path
 
 import wandb
 
+from nas.config.wandb import WandbSettings
 from nas.tracking.entries import Entry
-from nas.tracking.settings import WandbSettings
 
 _SLOWEST_BYTES_PER_SECOND = 100_000
 

@@ -2,30 +2,30 @@
 
 from typing import Any
 
-from nas.results.reading import Results
+from nas.config.wandb import WandbSettings
+from nas.run.records import SearchResults
 from nas.tracking.entries import SUPERSEDED, digest, flatten
-from nas.tracking.settings import WandbSettings
 from search_spaces import Space
 from search_spaces.families.own import is_own
 
 _METRIC = "val_accuracy"
 
 
-def _title(results: Results) -> str:
-    return f"{results['run']['name']} ({results['run']['id']})"
+def _title(results: SearchResults) -> str:
+    return f"{results.run.name} ({results.run.id})"
 
 
-def describes(sweep: dict[str, Any], results: Results) -> bool:
+def describes(sweep: dict[str, Any], results: SearchResults) -> bool:
     """Whether this sweep configuration is the search's, whatever its folder is called now."""
-    return str(sweep.get("name")).endswith(f"({results['run']['id']})")
+    return str(sweep.get("name")).endswith(f"({results.run.id})")
 
 
-def _ranges(results: Results) -> dict[str, dict[str, Any]]:
+def _ranges(results: SearchResults) -> dict[str, dict[str, Any]]:
     """For each part of the network, the knobs that are searched, in a sweep's notation."""
     parts: dict[str, dict[str, Any]] = {}
-    written = results["options"].get("space", {})
+    written = results.options.get("space", {})
     if written and not is_own(written["family"]):  # small images leave out the later stages
-        space = Space.from_dict(written).at_size(results["data"]["preprocessing"]["size"])
+        space = Space.from_dict(written).at_size(results.data.size)
         used = {name.partition(".")[0] for name in space.ranges}
         written = {part: knobs for part, knobs in written.items() if part in used}
     for part, knobs in written.items():
@@ -41,26 +41,26 @@ def _ranges(results: Results) -> dict[str, dict[str, Any]]:
     return parts
 
 
-def sweep_config(results: Results) -> dict[str, Any]:
+def sweep_config(results: SearchResults) -> dict[str, Any]:
     return {
         "name": _title(results),
-        "description": f"Optuna chooses the trials. Accuracies are {results['metric']}.",
+        "description": f"Optuna chooses the trials. Accuracies are {results.metric}.",
         "controller": {"type": "local"},
         "method": "random",  # required, and unused by a local controller that never asks W&B
         "metric": {"name": _METRIC, "goal": "maximize"},
-        "parameters": {"target_flops": {"min": 0, "max": int(results["budget"]["flops"])}}
+        "parameters": {"target_flops": {"min": 0, "max": results.budget.flops}}
         | {name: knob for part in _ranges(results).values() for name, knob in part.items()},
     }
 
 
-def save_workspace(settings: WandbSettings, results: Results, sweep_url: str) -> None:
+def save_workspace(settings: WandbSettings, results: SearchResults, sweep_url: str) -> None:
     """Leaves an existing workspace as its users have arranged it."""
     import wandb_workspaces.reports.v2.interface as panels
     import wandb_workspaces.workspaces as workspaces
     from wandb_workspaces.workspaces.errors import SpecVersionError, UnsupportedViewError
 
     assert settings.entity and settings.project
-    view = digest(results["run"]["id"])
+    view = digest(results.run.id)
     try:
         workspaces.Workspace.from_url(f"{sweep_url.rpartition('/sweeps/')[0]}?nw={view}")
         return
@@ -71,7 +71,7 @@ def save_workspace(settings: WandbSettings, results: Results, sweep_url: str) ->
     flops, score = panels.SummaryMetric("flops"), panels.SummaryMetric(_METRIC)
     overview: list[Any] = [
         panels.ScatterPlot(
-            title=f"Validation {results['metric']} by FLOPs (multiply-adds); colour: images seen",
+            title=f"Validation {results.metric} by FLOPs (multiply-adds); colour: images seen",
             x=flops,
             y=score,
             z=panels.SummaryMetric("images"),
@@ -98,7 +98,7 @@ def save_workspace(settings: WandbSettings, results: Results, sweep_url: str) ->
         ],
         runset_settings=workspaces.RunsetSettings(
             filters=[
-                workspaces.Metric("Group") == results["run"]["id"],
+                workspaces.Metric("Group") == results.run.id,
                 workspaces.Tags().notin([SUPERSEDED]),
             ]
         ),

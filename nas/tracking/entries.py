@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from nas.results.reading import Results
+from nas.run.records import EntrantRecord, SearchResults, TrialRecord, as_json
 
 SUPERSEDED = "superseded"
 _COSTS = ("flops", "params", "latency_ms")
@@ -15,6 +15,8 @@ _COSTS = ("flops", "params", "latency_ms")
 
 @dataclass
 class Entry:
+    """One W&B run."""
+
     id: str | None
     name: str
     job_type: str
@@ -41,78 +43,80 @@ def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def search_entries(run: Path, results: Results) -> list[Entry]:
-    entries = [_trial(results, t) for t in results["trials"] if t["state"] != "running"]
-    if results["finished"]:
-        entries += [_entrant(results, row) for row in results["comparison"]]
+def search_entries(run: Path, results: SearchResults) -> list[Entry]:
+    entries = [_trial(results, t) for t in results.trials if t.state != "running"]
+    if results.finished:
+        entries += [_entrant(results, row) for row in results.comparison]
         entries.append(_summary(run, results))
     return entries
 
 
-def _pick(row: Results, *keys: str) -> Results:
-    return {key: row[key] for key in keys}
+def _pick(record: object, *keys: str) -> dict[str, Any]:
+    return {key: getattr(record, key) for key in keys}
 
 
-def _trial(results: Results, trial: Results) -> Entry:
-    knobs = {"target_flops" if k == "flops" else k: v for k, v in trial["knobs"].items()}
+def _trial(results: SearchResults, trial: TrialRecord) -> Entry:
+    knobs = {"target_flops" if k == "flops" else k: v for k, v in trial.knobs.items()}
     return Entry(
-        id=f"{results['run']['id']}-trial-{trial['number']}",
-        name=f"trial {trial['number']}",
+        id=f"{results.run.id}-trial-{trial.number}",
+        name=f"trial {trial.number}",
         job_type="trial",
-        tags=[trial["state"]],
+        tags=[trial.state],
         config=flatten(knobs),
         summary=_pick(
             trial, "val_accuracy", *_COSTS, "images", "seconds", "fingerprint", "failure"
         ),
-        curve=trial["curve"],
-        images=trial["images"],
+        curve=trial.curve,
+        images=trial.images,
     )
 
 
-def _scores(row: Results) -> Results:
-    return {key: fmean(row[key]) for key in ("val_accuracy", "test_accuracy")} | _pick(row, *_COSTS)
+def _scores(row: EntrantRecord) -> dict[str, Any]:
+    return {key: fmean(getattr(row, key)) for key in ("val_accuracy", "test_accuracy")} | _pick(
+        row, *_COSTS
+    )
 
 
-def _entrant(results: Results, row: Results) -> Entry:
-    name, images = row["entrant"], results["training"]["images"]
+def _entrant(results: SearchResults, row: EntrantRecord) -> Entry:
+    name, images = row.entrant, results.training.images
     # A logged curve cannot be replaced, so another network in the same role is another run.
     identity = digest(_pick(row, "entrant", "budget", "fingerprint", "curve"), images)
     return Entry(
-        id=f"{results['run']['id']}-{identity}",
-        name=f"{name} at {row['budget'] / 1e6:g}M",
+        id=f"{results.run.id}-{identity}",
+        name=f"{name} at {row.budget / 1e6:g}M",
         job_type="comparison",
-        tags=[name] if name == "searched" else ["baseline", name[-64:]],  # W&B refuses more
+        tags=[name] if row.role == "searched" else ["baseline", name[-64:]],  # W&B refuses more
         summary=_scores(row)
         | _pick(row, "budget", "note", "fingerprint")
-        | {"images": images, "seeds": len(row["seeds"])},
-        curve=row["curve"],
+        | {"images": images, "seeds": len(row.seeds)},
+        curve=row.curve,
         images=images,
     )
 
 
-def _summary(run: Path, results: Results) -> Entry:
-    trials = {trial["number"]: trial for trial in results["trials"]}
+def _summary(run: Path, results: SearchResults) -> Entry:
+    trials = {trial.number: trial for trial in results.trials}
     return Entry(
-        id=f"{results['run']['id']}-summary",
+        id=f"{results.run.id}-summary",
         name="summary",
         job_type="summary",
         tags=["summary"],
-        config=flatten(results["options"]),
-        summary={"metric": results["metric"], "trials": len(trials)},
+        config=flatten(results.options),
+        summary={"metric": results.metric, "trials": len(trials)},
         tables={
             "front": [
                 _pick(trials[number], "number", "val_accuracy", *_COSTS, "fingerprint")
-                for number in results["front"]
+                for number in results.front
             ],
             "comparison": [
-                _pick(row, "budget", "entrant") | _scores(row) for row in results["comparison"]
+                _pick(row, "budget", "entrant") | _scores(row) for row in results.comparison
             ],
-            "verdicts": results["verdicts"],
-            "withheld": results["withheld"],
+            "verdicts": as_json(results.verdicts),
+            "withheld": as_json(results.withheld),
         },
         exports={
-            name: {"metadata": metadata, "files": files}
-            for name, metadata in results["exports"].items()
+            name: {"metadata": as_json(metadata), "files": files}
+            for name, metadata in results.exports.items()
             if (files := _sizes(run / "export" / name))
         },
     )

@@ -14,12 +14,12 @@ from pathlib import Path
 import wandb
 from filelock import FileLock, Timeout
 
+from nas.config.wandb import WandbSettings
 from nas.errors import UserError
-from nas.results.reading import Results
+from nas.run.records import SearchResults
 from nas.tracking.client import record
 from nas.tracking.dashboard import describes, save_workspace, sweep_config
 from nas.tracking.entries import SUPERSEDED, Entry, digest, search_entries
-from nas.tracking.settings import WandbSettings
 
 Progress = Callable[[float], None]
 """Reports a step forward, with the extra seconds that the next step may need."""
@@ -30,13 +30,15 @@ _CONFIRMATION_PAUSES = (0, 1, 3, 6)
 
 
 class Mirror(ABC):
+    """A copy of a search for W&B, which each update adds the missing runs to."""
+
     def __init__(self, run: Path, settings: WandbSettings, progress: Progress) -> None:
         self.run, self.settings, self.progress = run, settings, progress
         self.location = str(run / "wandb")
         self._lock = FileLock(run / "wandb" / f"{digest(settings.project, settings.mode)}.lock")
         self._seals: set[str] | None = None
 
-    def update(self, results: Results) -> None:
+    def update(self, results: SearchResults) -> None:
         if self._seals is None:
             try:
                 self._lock.acquire(blocking=False)
@@ -44,10 +46,10 @@ class Mirror(ABC):
                 raise UserError(f"another process is uploading {self.run} to W&B") from None
             self._seals = self._read_seals(results)
         for seal, entry in self._missing(results, self._seals).items():
-            self._write(entry, results["run"]["id"], seal)
+            self._write(entry, results.run.id, seal)
             self._seals.add(seal)
 
-    def complete(self, results: Results) -> str:
+    def complete(self, results: SearchResults) -> str:
         """Updates the copy and reads it back, because W&B's client drops refused data silently."""
         self._seals = None
         self.update(results)
@@ -57,25 +59,27 @@ class Mirror(ABC):
                 return self.location
         raise UserError(f"W&B has not confirmed {len(missing)} of the runs")
 
-    def _missing(self, results: Results, seals: set[str]) -> dict[str, Entry]:
+    def _missing(self, results: SearchResults, seals: set[str]) -> dict[str, Entry]:
         return {
             seal: entry
             for entry in self._entries(results)
             if (seal := digest(vars(entry), self.settings.project, self.settings.mode)) not in seals
         }
 
-    def _entries(self, results: Results) -> list[Entry]:
+    def _entries(self, results: SearchResults) -> list[Entry]:
         return search_entries(self.run, results)
 
     @abstractmethod
-    def _read_seals(self, results: Results) -> set[str]: ...
+    def _read_seals(self, results: SearchResults) -> set[str]: ...
 
     @abstractmethod
     def _write(self, entry: Entry, group: str, seal: str) -> None: ...
 
 
 class OfflineMirror(Mirror):
-    def _read_seals(self, results: Results) -> set[str]:
+    """Records in the run's folder, for `wandb sync` to upload later."""
+
+    def _read_seals(self, results: SearchResults) -> set[str]:
         return {path.read_text() for path in self.run.glob(f"wandb/offline-run-*/{_SEAL}")}
 
     def _write(self, entry: Entry, group: str, seal: str) -> None:
@@ -86,20 +90,22 @@ class OfflineMirror(Mirror):
 
 
 class SweepMirror(Mirror):
+    """A sweep on the W&B server, with a workspace."""
+
     _sweep: str | None = None
     _entrants: dict[str, str]
     """The names of the comparison's runs on the server, by id."""
     _has_workspace = False
 
-    def update(self, results: Results) -> None:
+    def update(self, results: SearchResults) -> None:
         super().update(results)
         if not self._has_workspace:
             save_workspace(self.settings, results, self.location)
             self._has_workspace = True
 
-    def _entries(self, results: Results) -> list[Entry]:
+    def _entries(self, results: SearchResults) -> list[Entry]:
         entries = super()._entries(results)
-        if not results["finished"]:
+        if not results.finished:
             return entries
         current = {entry.id for entry in entries}
         return entries + [
@@ -108,7 +114,7 @@ class SweepMirror(Mirror):
             if id not in current
         ]
 
-    def _read_seals(self, results: Results) -> set[str]:
+    def _read_seals(self, results: SearchResults) -> set[str]:
         api = wandb.Api()
         entity = self.settings.entity or api.settings["entity"] or api.default_entity
         self.settings = replace(self.settings, entity=entity)
@@ -116,7 +122,7 @@ class SweepMirror(Mirror):
         assert project
         self.progress(_LISTING_SECONDS)
         try:
-            filters = {"group": results["run"]["id"]}
+            filters = {"group": results.run.id}
             runs = list(api.runs(f"{entity}/{project}", filters, per_page=200, lazy=False))
             sweeps = [] if self._sweep else list(api.project(project, entity).sweeps())
         except ValueError as error:

@@ -16,8 +16,8 @@ from typing import Any, Self
 
 import psutil
 
+from nas.config.wandb import WandbSettings
 from nas.errors import UserError
-from nas.tracking.settings import WandbSettings
 
 PATIENCE_SECONDS = 30.0
 

@@ -8,11 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from nas.config.wandb import WandbSettings
 from nas.errors import UserError
-from nas.results.reading import read_results
+from nas.run.config import PRIVATE
+from nas.run.reading import read_results
+from nas.run.records import TrainResults
 from nas.tracking.entries import flatten
 from nas.tracking.process import Uploader
-from nas.tracking.settings import WandbSettings
 
 POLL_SECONDS = 5.0
 LONGEST_WAIT_SECONDS = 180.0
@@ -66,17 +68,20 @@ def upload(run: Path, settings: WandbSettings) -> str:
 
 
 def log_training(
-    settings: WandbSettings,
-    folder: Path,
-    config: dict[str, Any],
-    curve: list[float],
-    images: int,
-    summary: dict[str, Any],
+    settings: WandbSettings, folder: Path, config: dict[str, Any], results: TrainResults
 ) -> None:
     """Logs a finished training as one run: the agent's run, under `wandb agent`."""
     if settings.project is None:
         return
-    training = {"config": flatten(config), "curve": curve, "images": images, "summary": summary}
+    best = results.exports["best"]
+    training = {
+        "config": flatten({name: value for name, value in config.items() if name not in PRIVATE}),
+        "curve": results.training.curve,
+        "images": results.training.images,
+        "summary": {
+            key: getattr(best, key) for key in ("val_accuracy", "flops", "params", "latency_ms")
+        },
+    }
     try:
         print(f"W&B: {_run('train', folder, settings, training=training)}")
     except (UserError, OSError) as error:

@@ -15,13 +15,13 @@ from typing import Any
 
 import wandb
 
+from nas.config.wandb import WandbSettings
 from nas.errors import UserError
-from nas.results.reading import read_results
+from nas.run.reading import read_results
 from nas.tracking.client import record
 from nas.tracking.entries import Entry
 from nas.tracking.mirrors import Mirror, OfflineMirror, Progress, SweepMirror
 from nas.tracking.process import kill_with_children
-from nas.tracking.settings import WandbSettings
 
 _POLLS_AFTER_A_FAILURE = 6
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
+from statistics import fmean
 from typing import Any, NamedTuple, Self
 
 from nas.data.augmentation import Augmentation
@@ -37,15 +38,18 @@ class Design:
         start = cost(self.architecture).flops
         return min(self.narrowing.flops or start, start) if self.narrowing else start
 
+    def mean_flops(self, share: float = 1) -> float:
+        """What it costs on average, over this first share of its training."""
+        return fmean(self._flops_by_percent[: max(1, round(100 * share))])
+
     @cached_property
-    def mean_flops(self) -> float:
-        """What it costs on average while it trains."""
-        start, steps = cost(self.architecture).flops, 100
-        flops = [float(start)] * steps
+    def _flops_by_percent(self) -> list[float]:
+        start = cost(self.architecture).flops
+        flops = [float(start)] * 100
         if self.flops < start:
-            for stop in stops(Narrowing("even", self.flops), {"flops": start}, steps):
-                flops[stop.step :] = [stop.limits["flops"]] * (steps - stop.step)
-        return sum(flops) / steps
+            for stop in stops(Narrowing("even", self.flops), {"flops": start}, len(flops)):
+                flops[stop.step :] = [stop.limits["flops"]] * (len(flops) - stop.step)
+        return flops
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,7 @@ class Job:
     narrowing: Narrowing | None = None
     """With it, `architecture` is only what the training starts from."""
 
-    @property
+    @cached_property
     def design(self) -> Design:
         return Design(self.architecture, self.narrowing)
 
@@ -183,3 +187,11 @@ class Outcome:
         if self.test_balanced is not None:
             return self.test_balanced
         return self.test_hits.count("1") / len(self.test_hits)
+
+
+class Trained(NamedTuple):
+    """A job that has ended, with the network that it has made."""
+
+    job: Job
+    outcome: Outcome
+    architecture: AnyArchitecture

@@ -29,6 +29,13 @@ def _joined() -> bool:
     return distributed.is_available() and distributed.is_initialized()
 
 
+def own_device(device: str) -> torch.device:
+    """Under `torchrun`, each process has a GPU of its own."""
+    if _joined() and device.startswith("cuda"):
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.device(device)
+
+
 @contextmanager
 def process_group(device: str) -> Iterator[torch.device]:
     """Join the other processes, if `torchrun` started this one, and yield its own device."""

@@ -11,6 +11,8 @@ from search_spaces import AnyArchitecture, Architecture
 
 
 class Store:
+    """The files of a run's trainings: outcomes, weights, checkpoints and architectures."""
+
     def __init__(self, run: Path) -> None:
         self.run = run
         self._trainings = run / "trainings"

@@ -9,6 +9,8 @@ from annotated_types import Ge
 
 @dataclass(frozen=True)
 class LauncherSettings:
+    """`launcher.*`. From `partition` on, the resources of each worker's Slurm job."""
+
     name: Literal["local", "slurm"] = "local"
     cluster: Literal["slurm", "local"] = "slurm"
     """Submitit's executor. `local` tries the set-up out without a cluster."""
@@ -19,9 +21,12 @@ class LauncherSettings:
     memory_gb: Annotated[int, Ge(1)] = 16
     minutes: Annotated[int, Ge(10)] = 240
     sbatch: dict[str, Any] = field(default_factory=dict)
+    """Further options of sbatch, as in `launcher.sbatch.qos=low`."""
 
 
 class Process(Protocol):
+    """A worker that a launcher has started."""
+
     def is_alive(self) -> bool: ...
 
     def last_words(self) -> str:
@@ -29,6 +34,8 @@ class Process(Protocol):
 
 
 class Launcher(Protocol):
+    """A way to start and stop workers."""
+
     devices: list[str]
     """One for each worker."""
     shares_devices: bool

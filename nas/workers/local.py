@@ -8,6 +8,8 @@ from nas.machine import cpu_cores
 
 
 class LocalProcess(subprocess.Popen[bytes]):
+    """A worker on this machine."""
+
     def is_alive(self) -> bool:
         return self.poll() is None
 
@@ -17,6 +19,8 @@ class LocalProcess(subprocess.Popen[bytes]):
 
 
 class LocalLauncher:
+    """Starts each worker as a child process."""
+
     shares_devices = True
     poll_seconds = 0.01
 

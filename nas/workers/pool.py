@@ -26,6 +26,8 @@ _FAILED_STARTS = 3  # for each worker, in a row
 
 @dataclass(eq=False)
 class _Attempt:
+    """A job that waits or runs, with what its earlier failures have taught."""
+
     job: Job
     time_only: bool = False
     is_last: bool = False
@@ -34,6 +36,8 @@ class _Attempt:
 
 @dataclass(eq=False)
 class _Worker:
+    """A running process, and what it is doing."""
+
     process: Process
     mailbox: Mailbox
     silence: Silence = field(default_factory=Silence)
@@ -44,6 +48,8 @@ class _Worker:
 
 @dataclass(eq=False)
 class _Slot:
+    """A place on a device, which one worker after another fills."""
+
     device: str
     worker: _Worker | None = None
     failed_starts: float = 0
@@ -83,8 +89,11 @@ class Pool:
         self._queue.append(_Attempt(job))
         self._dispatch()
 
-    def wait(self, seconds: float) -> list[tuple[Job, Outcome]]:
-        """The jobs that have ended. Returns early if there are any, or if `count` changes."""
+    def wait(self, seconds: float, pulse: object = None) -> list[tuple[Job, Outcome]]:
+        """The jobs that have ended. Returns early if there are any, or if `count` changes.
+
+        Jobs are reported whole, so `pulse` is never called.
+        """
         count, deadline = self.count, time.monotonic() + seconds
         while True:
             for slot in list(self._slots):

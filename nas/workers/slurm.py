@@ -30,6 +30,8 @@ def check_slurm(settings: LauncherSettings) -> None:
 
 
 class SlurmLauncher:
+    """Submits each worker as a Slurm job."""
+
     shares_devices = False
     poll_seconds = 0.2
 
@@ -89,6 +91,8 @@ class SlurmLauncher:
 
 
 class SlurmJob:
+    """A worker in Slurm's queue or on a node."""
+
     def __init__(self, job: "Job[None]", launcher: SlurmLauncher) -> None:
         self.job, self._launcher = job, launcher
 

@@ -23,6 +23,8 @@ _LARGEST_LAST_GRID = 7
 
 @dataclass(frozen=True, slots=True)
 class _CountingStem(MobileStem):
+    """A stem that also decides how many stages follow it."""
+
     def knobs(self, size: int) -> CountingStemKnobs:
         return CountingStemKnobs(stride=MobileStem.knobs(self, size).stride)
 

@@ -26,7 +26,7 @@ from search_spaces.nodes import (
     Node,
     Pool,
     Residual,
-    Split,
+    Shares,
     apportion,
     squeeze_and_excite,
 )
@@ -242,7 +242,7 @@ def _grouped(conv: Conv, groups: int) -> Node:
         return conv
     shares = (1,) * groups
     widths = apportion(conv.channels, shares)
-    return Split(tuple((replace(conv, channels=width),) for width in widths), shares)
+    return Shares(tuple((replace(conv, channels=width),) for width in widths), shares)
 
 
 def _gate(module: MobileModule, channels: int) -> Node:
@@ -253,7 +253,7 @@ def _gate(module: MobileModule, channels: int) -> Node:
 
 
 def _branches(module: MobileModule, split: float) -> Chain:
-    """A `Split`, or the layers of the only branch."""
+    """A `Shares`, or the layers of the only branch."""
 
     def depthwise(rows: int, columns: int) -> Depthwise:
         if module.filters_first:
@@ -282,7 +282,7 @@ def _branches(module: MobileModule, split: float) -> Chain:
     whole = _whole_shares({branch: share for branch, share in shares.items() if share > 0})
     if len(whole) == 1:
         return next(iter(whole))
-    return (Split(tuple(whole), tuple(whole.values())),)
+    return (Shares(tuple(whole), tuple(whole.values())),)
 
 
 def _whole_shares(shares: dict[Chain, float]) -> dict[Chain, int]:

@@ -17,7 +17,7 @@ from search_spaces.architecture import Architecture, Head, Stage
 from search_spaces.cost import cost
 from search_spaces.families.blueprint import Family
 from search_spaces.knobs import Knobs, OwnKnobs, Section, Task
-from search_spaces.nodes import Chain, Conv, Depthwise, Fork, Node, Split
+from search_spaces.nodes import Chain, Conv, Depthwise, Fork, Node, Shares
 from search_spaces.rewriting import at_width
 
 PART = "knobs"
@@ -141,7 +141,7 @@ def _frozen(chain: object) -> Chain:
 def _frozen_node(node: object) -> Node:
     if not isinstance(node, Node) or type(node).__module__ != nodes.__name__:
         raise ValueError(f"{type(node).__name__} is not one of the nodes in search_spaces")
-    if isinstance(node, Split):
+    if isinstance(node, Shares):
         node = replace(node, shares=tuple(node.shares))
     if isinstance(node, Fork):
         return node.with_chains([_frozen(chain) for chain in node.chains])

@@ -10,6 +10,8 @@ _MOST_TICKS = 6
 
 
 class Scale:
+    """An axis: its ticks, and where a value lies along it."""
+
     def __init__(
         self, values: Iterable[float], label: Callable[[float], str], *, log: bool = False
     ) -> None:
@@ -40,6 +42,8 @@ class Scale:
 
 @dataclass(frozen=True)
 class Chart:
+    """Two axes, which turn values into SVG coordinates."""
+
     across: Scale
     up: Scale
 

@@ -1,12 +1,13 @@
 """Which knobs went with higher scores in a search, once cost is allowed for."""
 
 from collections.abc import Iterator, Sequence
-from statistics import mode
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import false_discovery_control, kruskal
+
+from nas.run.records import TrialRecord
 
 FEWEST_TRIALS = 12
 _FEWEST_IN_A_GROUP = 3
@@ -14,6 +15,8 @@ _FALSE_DISCOVERIES = 0.1
 
 
 class Effect(NamedTuple):
+    """How one knob went with the scores."""
+
     knob: str
     good: str
     """The values with the highest typical score."""
@@ -24,24 +27,19 @@ class Effect(NamedTuple):
     is_clear: bool = False
 
 
-def knob_effects(trials: Sequence[dict[str, Any]]) -> list[Effect]:
+def knob_effects(trials: Sequence[TrialRecord]) -> list[Effect]:
     """The surest first. All trials are compared after the one training that each of them had."""
-    scored = [(trial, trial["first_score"]) for trial in trials if trial["first_score"] is not None]
-    if trials and not scored:  # the first release kept only each trial's last score
-        usual = mode(trial["images"] for trial in trials)
-        scored = [
-            (t, t["val_accuracy"]) for t in trials if t["images"] == usual and not t["failure"]
-        ]
+    scored = [(trial, trial.first_score) for trial in trials if trial.first_score is not None]
     if len(scored) < FEWEST_TRIALS:
         return []
-    costs, scores = np.log([t["flops"] for t, _ in scored]), np.array([s for _, s in scored])
+    costs, scores = np.log([t.flops for t, _ in scored]), np.array([s for _, s in scored])
     trend = np.column_stack([np.ones_like(costs), costs])
     surplus = scores - trend @ np.linalg.lstsq(trend, scores)[0]
 
     effects = []
-    for knob in sorted({name for trial, _ in scored for name in trial["knobs"]} - {"flops"}):
-        rows = [row for row, (trial, _) in enumerate(scored) if knob in trial["knobs"]]
-        values = np.array([scored[row][0]["knobs"][knob] for row in rows])
+    for knob in sorted({name for trial, _ in scored for name in trial.knobs} - {"flops"}):
+        rows = [row for row, (trial, _) in enumerate(scored) if knob in trial.knobs]
+        values = np.array([scored[row][0].knobs[knob] for row in rows])
         groups = {
             label: surplus[rows][members]
             for label, members in _groups(values)

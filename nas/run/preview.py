@@ -8,7 +8,7 @@ import torch
 from nas.data.augmentation import Augmentation
 from nas.data.dataset import Dataset
 from nas.data.transforms import DRAWS, augment
-from nas.results.figures import drawing
+from nas.drawing import drawing
 
 _CLASSES, _EXAMPLES, _LONGEST_NAME = 12, 10, 30
 

@@ -1,4 +1,4 @@
-"""Measured latencies, kept with the run, and networks fitted to a limit on them."""
+"""Measured latencies, kept with the run."""
 
 import json
 import math
@@ -7,13 +7,9 @@ from pathlib import Path
 
 from nas.errors import UserError
 from nas.files import write_json
-from nas.starts.limits import quick_latency
-from search_spaces import AnyArchitecture, Budget, Space, Task, cost
-from search_spaces.assembly import fit_knobs
-from search_spaces.baselines import rescalings
+from search_spaces import AnyArchitecture
 
-_ANY_FLOPS = 10**15
-_CONFIRMATIONS = 4
+_TIMINGS = 5
 
 
 class Latencies:
@@ -52,22 +48,14 @@ class Latencies:
         self.measure([architecture])
         return self.known.get(architecture.fingerprint, math.inf)
 
-    def confirm(self, architecture: AnyArchitecture, limit: float) -> bool:
-        """Whether it is within the limit in any of a few timings, since noise only adds time."""
-        for _ in range(_CONFIRMATIONS):
-            if self.of(architecture) <= limit:
-                return True
-            self.known.pop(architecture.fingerprint, None)
-        return self.of(architecture) <= limit
-
-
-def flops_within_latency(space: Space, task: Task, limit: float, params: int | None) -> int:
-    """The FLOPs that the limit allows a shallow network, which gets through them fastest."""
-    *_, shallowest = rescalings(space, task)
-    knobs, budget = shallowest.knobs(task.size), Budget(_ANY_FLOPS, params)
-    if not (widest := fit_knobs(knobs, task, budget, lambda a: quick_latency(a) <= limit)):
-        raise UserError(
-            f"budget.latency_ms={limit:g} is out of reach: on this machine even {shallowest}, at "
-            "its narrowest, is slower; raise it, or lower data.size"
+    def complaint(self, architecture: AnyArchitecture, limit: float | None) -> UserError | None:
+        """The error for a trained network that is over the limit in each of a few timings."""
+        for attempt in range(_TIMINGS):
+            if attempt:
+                del self.known[architecture.fingerprint]
+            if limit is None or self.of(architecture) <= limit:  # noise only ever adds time
+                return None
+        return UserError(
+            f"the exported network takes {self.of(architecture):.3g} ms, which is over "
+            f"budget.latency_ms={limit:g}; if this machine was busy, repeat the command"
         )
-    return int(float(f"{cost(widest).flops:.2g}"))

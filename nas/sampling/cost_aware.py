@@ -126,7 +126,7 @@ class CostAwareSampler(BaseSampler):
     ) -> Array:
         """Return the knob positions of candidates within budget, best first."""
         # scikit-learn takes a second to import, which commands that never sample should not pay.
-        from nas.study.surrogate import Surrogate, common_scale
+        from nas.sampling.surrogate import Surrogate, common_scale
 
         scores, noise = common_scale(trials)
         scored = ~np.isnan(scores)

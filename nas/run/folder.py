@@ -12,6 +12,7 @@ from nas.errors import UserError
 from nas.files import remove_partials, staged_folder
 
 RESULTS, PROGRESS, EARLIER = "results.json", "progress.json", "earlier"
+JOURNAL, COMPARISONS = "study.log", "comparisons"
 _VIEWS = (RESULTS, "report.html", "trials.csv", "front.png")
 
 

@@ -1,0 +1,77 @@
+"""What a command or a call asks for: its options, over the defaults or over a stored run's."""
+
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from nas.config.compose import read_settings, split_options
+from nas.config.keywords import as_arguments
+from nas.config.settings import SearchSettings, Settings
+from nas.errors import UserError
+from nas.run.config import Config, raw_config, read_config, storage_url
+from nas.run.migration import WAS_CUT
+
+S = TypeVar("S", bound=Settings)
+
+_WHERE = ("device", "workers")
+_WHERE_ELSE = ("launcher", "checkpoint_minutes", "hang_minutes")
+_COMPARABLE = (
+    *("run", "recipe.images", "recipe.epochs", "compare", "baselines", "data.path", "data.cache"),
+    *_WHERE,
+    *_WHERE_ELSE,
+)
+"""The options and groups of options that `nas.compare` takes."""
+
+
+def requested(kind: type[S], arguments: Sequence[str], keywords: Mapping[str, Any]) -> S:
+    """The settings of a command that trains.
+
+    Given a run's folder but not its `space` or `arch`, they are that run's, but for what is given.
+    """
+    arguments = [*arguments, *as_arguments(keywords)]
+    options = split_options(arguments)
+    run = Path(options.get("run", "")).expanduser()
+    if "run" not in options or options.keys() & {"space", "arch"} or not raw_config(run):
+        return read_settings(kind, arguments)
+    stored = _movable(run, kind)
+    # The device and the workers are chosen anew, unless the run's command had named them.
+    named = split_options(shlex.split(stored["command_line"])[3:])
+    fresh = [name for name in _WHERE if name not in named]
+    return read_settings(kind, arguments, _without(stored, fresh))
+
+
+def requested_comparison(arguments: Sequence[str], run: Path) -> SearchSettings:
+    """A finished search's settings, with the changes that `nas.compare` was given."""
+    if raw_config(run) is None:
+        raise UserError(f"{run} has no config.yaml, which says how its networks were trained")
+    stored = _movable(run, SearchSettings)
+    if stored.get(WAS_CUT):
+        raise UserError(
+            f"the networks of {run} were cut from a parent, and cannot be trained again; "
+            "repeat its search in a new folder"
+        )
+    stored = _without(stored, (*_WHERE, *_WHERE_ELSE, "storage", "wandb", "command_line"))
+    return read_settings(SearchSettings, arguments, stored, only=_COMPARABLE, command="compare")
+
+
+def _movable(run: Path, kind: type[Settings]) -> Config:
+    """The run's config, with paths that also lead somewhere from another folder."""
+    stored = read_config(run, kind)
+    assert stored is not None
+    started_in = Path(stored.get("started_in", "."))
+
+    def found(path: str | None) -> str | None:
+        if path and started_in.resolve() != Path.cwd() and (started_in / path).exists():
+            return str(started_in / path)
+        return path
+
+    data = {name: found(stored["data"][name]) for name in ("path", "classes", "cache")}
+    files = {name: found(stored[name]) for name in ("arch", "claims", "weights") if name in stored}
+    if any(run.glob("imagenet/[!.]*")):  # the run has its own copy
+        files["weights"] = None
+    return stored | files | {"data": stored["data"] | data, "storage": storage_url(stored)}
+
+
+def _without(config: Config, names: Collection[str]) -> Config:
+    return {name: value for name, value in config.items() if name not in names}

@@ -1,0 +1,1 @@
+"""The cost-aware sampler and its surrogate. They know Optuna, and nothing of networks."""
