@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from nas.config.command import run_command
+from nas.command import run_command
 
 
 def main(*arguments: str) -> None:

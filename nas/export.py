@@ -1,6 +1,6 @@
 """The export command."""
 
-from nas.config.command import run_command
+from nas.command import run_command
 
 
 def main(*arguments: str) -> None:

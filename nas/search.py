@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from nas.config.command import run_command
+from nas.command import run_command
 
 if TYPE_CHECKING:
     from nas.results.opened import OpenedRun

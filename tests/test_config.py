@@ -6,7 +6,7 @@ import pytest
 import yaml
 from helpers import command, plan_for, settings_for, space_for
 
-from nas.config.command import run_command
+from nas.command import run_command
 from nas.config.files import choices
 from nas.config.groups import GROUPS
 from nas.errors import UserError

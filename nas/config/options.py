@@ -114,6 +114,8 @@ def parse_value(name: str, text: str) -> Any:
 
 def sweep_values(text: str) -> list[str]:
     """The values that a text such as `a,b` or `range(3)` stands for under `--multirun`."""
+    if set(text).isdisjoint("[{('\""):  # paths stay as they were typed
+        return text.split(",")
     try:
         override = OverridesParser.create().parse_override(f"value={text}")
         if override.is_sweep_override():

@@ -180,8 +180,6 @@ def set_up(settings: Settings, network: str, size: int | None = None) -> Setup:
         latencies=latencies,
     )
     chosen = {"data": {"size": start.task.size}, "recipe": {"images": images}}
-    if flops:
-        chosen["budget"] = {"flops": flops}
     return setup.recording(device=device, metric=metric, **chosen)
 
 

@@ -3,12 +3,15 @@
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
 from itertools import product
 from pathlib import Path
+from typing import Any
 
-from nas.config.usage import USAGES
 from nas.errors import UserError, without_passwords
+from nas.usage import USAGES
 
+_START_RUNS = ("search", "train", "ablate")
 _SHORT_FLAGS = {"-c": "--cfg", "-m": "--multirun", "-cd": "--config-dir"}
 
 
@@ -53,20 +56,28 @@ def _flags(words: Sequence[str]) -> tuple[dict[str, str], list[str]]:
     return flags, arguments
 
 
+def _settings(name: str, arguments: Sequence[str]) -> Any:
+    """Those that the command would start from. `auto` is decided later, by the images."""
+    from nas.config.compose import read_settings, split_options
+    from nas.config.settings import COMMANDS, Settings
+    from nas.run.reading import run_path
+    from nas.run.request import requested, requested_comparison
+
+    if name == "compare":
+        return requested_comparison(
+            arguments, run_path(split_options(arguments).get("run", "auto"))
+        )
+    if issubclass(kind := COMMANDS[name], Settings):
+        return requested(kind, arguments, {})
+    return read_settings(kind, arguments)
+
+
 def _as_yaml(name: str, arguments: Sequence[str], part: str) -> str:
-    """The settings that the command would start from. `auto` is decided later, by the images."""
-    from dataclasses import asdict
-
     import yaml
-
-    from nas.config.compose import read_settings
-    from nas.config.settings import COMMANDS
 
     if part != "job":
         raise UserError("write --cfg job, which shows the command's options")
-    if name not in COMMANDS:
-        raise UserError(f"nas.{name} takes its options from the run's config.yaml")
-    settings = asdict(read_settings(COMMANDS[name], arguments))
+    settings = asdict(_settings(name, arguments))
     settings.pop("command_line", None)
     if settings.get("storage"):
         settings["storage"] = without_passwords(settings["storage"])
@@ -75,22 +86,18 @@ def _as_yaml(name: str, arguments: Sequence[str], part: str) -> str:
 
 def _sweep(name: str, arguments: Sequence[str]) -> Iterator[list[str]]:
     """Each combination of the values, all checked first. New runs go to numbered folders."""
-    from datetime import datetime
-
-    from nas.config.compose import read_settings
     from nas.config.options import sweep_values
-    from nas.config.settings import COMMANDS, Settings
+    from nas.run.config import new_folder
 
     named = (argument.partition("=") for argument in arguments)
     values = [[f"{option}={each}" for each in sweep_values(text)] for option, _, text in named]
     sweep = [list(combination) for combination in product(*values)]
-    if kind := COMMANDS.get(name):
-        runs = [read_settings(kind, each) for each in sweep]
-        if issubclass(kind, Settings) and len(folders := {run.run for run in runs}) == 1:
-            parent = folders.pop()
-            if parent == "auto":
-                parent = f"runs/multirun-{datetime.now():%Y%m%d-%H%M%S}"
-            sweep = [[*each, f"run={Path(parent, str(n))}"] for n, each in enumerate(sweep)]
+    checked = [_settings(name, each) for each in sweep]
+    if name in _START_RUNS and len({settings.run for settings in checked}) < len(sweep):
+        automatic = new_folder("multirun")
+        for number, (each, settings) in enumerate(zip(sweep, checked, strict=True)):
+            parent = automatic if settings.run == "auto" else settings.run
+            each.append(f"run={Path(parent, str(number))}")
     for number, each in enumerate(sweep):
-        print(f"#{number}: {without_passwords(' '.join(each))}", flush=True)
+        print(f"#{number}: {' '.join(map(without_passwords, each))}", flush=True)
         yield each
