@@ -15,10 +15,9 @@ _KEPT, _REMOVED = "#0072b2", "#d7dbe0"
 
 
 class LayerSize(NamedTuple):
-    """A convolution's output channels, its kernel as text, and its cost."""
+    """A convolution's output channels and its cost."""
 
     channels: int
-    kernel: str
     flops: int
 
 
@@ -27,15 +26,10 @@ class KeptLayer(NamedTuple):
 
     path: str
     kind: str
+    """Such as `depthwise 5x5`."""
     before: LayerSize
     after: LayerSize | None
     """None if it is gone."""
-
-    @property
-    def kernel(self) -> str:
-        if self.after is None or self.after.kernel == self.before.kernel:
-            return self.before.kernel
-        return f"{self.before.kernel} to {self.after.kernel}"
 
     def figures(self, measure: str) -> tuple[int, int]:
         """Its `channels` or `flops`: those kept, and those at the start."""
@@ -55,7 +49,7 @@ def kept_layers(
     return [
         KeptLayer(
             site.path.removeprefix("stages."),
-            "depthwise" if isinstance(site.node, Depthwise) else "conv",
+            _kind(site.node),
             _size(site),
             _size(heirs[site.path]) if site.path in heirs else None,
         )
@@ -64,11 +58,13 @@ def kept_layers(
     ]
 
 
+def _kind(node: Conv | Depthwise) -> str:
+    rows, columns = node.kernel
+    return f"{'depthwise' if isinstance(node, Depthwise) else 'conv'} {rows}x{columns}"
+
+
 def _size(site: Site) -> LayerSize:
-    if not isinstance(site.node, Conv | Depthwise):
-        raise ValueError(f"{site.path} is not the convolution that its origin was")
-    kernel = "x".join(map(str, site.node.kernel))
-    return LayerSize(len(site.outputs), kernel, site.node.measure(site.shape).flops)
+    return LayerSize(len(site.outputs), site.node.measure(site.shape).flops)
 
 
 def draw_kept(layers: Sequence[KeptLayer]) -> str:
@@ -76,7 +72,7 @@ def draw_kept(layers: Sequence[KeptLayer]) -> str:
     marks = []
     for row, layer in enumerate(layers):
         colour = "#111827" if layer.after else "#8b93a1"
-        name = escape(f"{layer.path}, {layer.kind} {layer.kernel}")
+        name = escape(f"{layer.path}, {layer.kind}")
         marks.append(
             f'<text x="{_MARGIN}" y="{_TOP + _ROW * row + 9}" fill="{colour}">{name}</text>'
         )

@@ -42,8 +42,7 @@ def _origin(architecture: AnyArchitecture) -> list[str]:
 def describe_kept(layers: Sequence[KeptLayer]) -> str:
     """What a narrowed network has kept of each convolution of its start."""
     rows = [
-        (layer.path, f"{layer.kind} {layer.kernel}", *map(layer.share_text, ("channels", "flops")))
-        for layer in layers
+        (layer.path, layer.kind, *map(layer.share_text, ("channels", "flops"))) for layer in layers
     ]
     left = sum(layer.after is not None for layer in layers)
     heading = f"Kept of the network that it started as: {left} of {len(layers)} convolutions"
