@@ -8,6 +8,7 @@ Images
   data.exclude='*_mask.png'     files or folders to leave out
   data.size=64                  the side of the training images, in pixels
   augment=none|light|strong     mirroring with shifts, or with random-resized crops
+  augment=photo                 random-resized crops and changes of light
   data.vflip=true data.rotate=15 data.jitter=0.2        upside down, degrees, colours
   metric=accuracy|balanced_accuracy                     (default: balanced if the classes are not)
 
