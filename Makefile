@@ -9,7 +9,7 @@ search: .venv/.installed
 	$(BIN)/python -m nas.search +space=$(SPACE) $(ARGS)
 
 test: .venv/.installed
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -33,10 +33,11 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def no_waiting_for_the_disk():
-    """Nothing here survives a power cut, and an Optuna study syncs each of its lines."""
+def no_waiting():
+    """For the disk, to which Optuna syncs each line, or for a core that another test is using."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("os.fsync", lambda _: None)
+        patch.setattr("nas.workers.local.cpu_cores", lambda: 1)
         yield
 
 

@@ -91,7 +91,8 @@ def command_line(name, *arguments, python=()):
     return [sys.executable, *python, "-m", f"nas.{name}", *map(str, arguments)]
 
 
-ENVIRONMENT = {"PYTHONPATH": str(PROJECT)}
+# Each command keeps to one core, as the tests themselves do.
+ENVIRONMENT = {"PYTHONPATH": str(PROJECT), "OMP_NUM_THREADS": "1", "LOKY_MAX_CPU_COUNT": "1"}
 
 
 def command(name, *arguments, python=(), status=0, **options):

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 import yaml
+from helpers import ENVIRONMENT
 from wandb_mock import ENTITY, mock_wandb
 
 from nas.config.wandb import WandbSettings
@@ -366,7 +367,8 @@ def test_the_agent_drives_the_shipped_sweep(server, tmp_path, monkeypatch):
     write_whole(tmp_path / "sweep.yaml", yaml.dump(sweep))
     chosen = {name: p.get("min", 2) for name, p in sweep["parameters"].items()}
     server.assignments.append(chosen)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    for name, value in ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     for command in "sweep --project nas sweep.yaml", f"agent --count 1 {ENTITY}/nas/sweep0":
         arguments = [sys.executable, "-m", "wandb", *command.split()]
