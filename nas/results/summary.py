@@ -158,7 +158,8 @@ def _comparison(results: SearchResults, budget: int) -> Iterator[str]:
     for row in rows:
         if match := cheapest_match(results, row):
             yield f"  the cheapest match for {row.entrant} is {match}"
-    if len({row.learning_rate for row in rows}) > 1:
+    # In a run of 0.2.0, an unchanged pretrained network had another rate without any choice.
+    if len({row.learning_rate for row in rows if row.role != "unchanged"}) > 1:
         rates = (f"{row.entrant} {row.learning_rate:.3g}" for row in rows)
         yield f"  learning rates, chosen on validation data: {', '.join(rates)}"
     if chosen := [row for row in rows if row.role in ("searched", "rescaled")]:

@@ -135,7 +135,7 @@ class Progress:
         end = self._advanced + self.speed.seconds_for(phase.work_left)
         left = max(1, min(end, self._begun + phase.most_seconds) - now)
         left += sum(later.seconds_left for later in self._phases if later is not phase)
-        detail = self.detail or f"{self._finished} done"
+        detail = self.detail or (f"{self._finished} done" if self._finished else "starting")
         line = f"[{format_duration(now - self._started)}] {phase.label}: {detail}"
         if self.speed.is_known:
             line += f", about {format_duration(left)} to go"
