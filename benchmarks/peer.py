@@ -98,11 +98,7 @@ def _study(journal: Path, sampler: optuna.samplers.BaseSampler | None = None) ->
 
 def _work(plan: Plan, journal: Path, worker: int) -> None:
     torch.set_num_threads(1)
-    device, dataset, search = (
-        torch.device(plan.setup.workplace.devices[worker]),
-        plan.setup.dataset,
-        plan,
-    )
+    device, dataset = torch.device(plan.setup.workplace.devices[worker]), plan.setup.dataset
     train, val = (Split(dataset.split(n), dataset.preprocessing, device) for n in ("train", "val"))
     ranges = plan.candidates().ranges
     torch.optim.SGD([torch.zeros(1)]).step()  # its imports stay off the clock
@@ -126,8 +122,8 @@ def _work(plan: Plan, journal: Path, worker: int) -> None:
 
     # TPE is Optuna's default; it is named only to be given a seed.
     kind = {"tpe": optuna.samplers.TPESampler, "random": optuna.samplers.RandomSampler}
-    sampler = kind[search.sampler](seed=plan.setup.search_seed + len(begun) + worker)
-    _study(journal, sampler).optimize(objective, timeout=60 * search.minutes - spent)
+    sampler = kind[plan.sampler](seed=plan.setup.search_seed + len(begun) + worker)
+    _study(journal, sampler).optimize(objective, timeout=60 * plan.minutes - spent)
 
 
 def _suggest(trial: optuna.Trial, name: str, values: Range) -> Value:
