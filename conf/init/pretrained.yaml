@@ -2,8 +2,7 @@
 # Fine-tuning from ImageNet weights. Its default length is in nas/starts/imagenet.py.
 defaults:
   - override /recipe: finetune
-  # null leaves the augmentation to the data set.
-  - override /augment: null
+  - override /augment: photo
 
 init: pretrained
 widths: learned

@@ -8,3 +8,4 @@ momentum: 0.9
 weight_decay: 0.02
 warmup: 0.1
 label_smoothing: 0.1
+dropout: 0.3

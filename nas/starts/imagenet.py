@@ -29,7 +29,7 @@ _DENSE_SIZES, _MOBILE_SIZES = (107, SMALLEST_UNPADDED), (128, 32)
 class ImageNet(Start):
     """`init=pretrained`."""
 
-    epochs = 20
+    epochs = 15
     most_images: ClassVar = {"cpu": 100_000, "gpu": 1_000_000}
     widths: Widths
 
