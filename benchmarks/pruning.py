@@ -1,9 +1,10 @@
 """What a user would do without us: fine-tune timm's model while `torch-pruning` narrows it.
 
-    python benchmarks/pruning.py METHOD SECONDS OUT.json NAS.TRAIN'S OPTIONS ...
+    python benchmarks/pruning.py OUT.json METHOD SECONDS NAS.TRAIN'S OPTIONS ...
 
 The loop is the faster plain one (fp32, channels-last, fused AdamW), with our images, augmentation,
-rates and stops. Only its training steps are on the clock, so the library's own work is free.
+rates and stops. It needs `pip install torch-pruning`. Only its training steps are on the clock,
+so the library's own work is free.
 """
 
 import json
@@ -40,13 +41,16 @@ TICKS = 1000  # of the clock, for the schedule of stops
 
 
 def main() -> None:
-    method, seconds, out, *options = sys.argv[1:]
+    out, method, seconds, *options = sys.argv[1:]
     settings = read_settings(TrainSettings, options)
     torch.set_num_threads(1)
     torch.manual_seed(settings.seed)
     dataset, _ = load_dataset(settings.data, settings.data.size)
     model = timm.create_model(
-        PRETRAINED[settings.arch], pretrained=True, num_classes=len(dataset.classes)
+        PRETRAINED[settings.arch],
+        pretrained=True,
+        num_classes=len(dataset.classes),
+        drop_rate=settings.recipe.dropout,
     )
     nn.init.zeros_(model.get_classifier().weight)
     scale = Preprocessing(settings.data.size, *(model.pretrained_cfg[k] for k in ("mean", "std")))
