@@ -178,6 +178,7 @@ def test_each_trial_and_each_seed_learns_its_widths_from_imagenet(search, offlin
     assert "cannot load" in next(
         row["reason"] for row in results["withheld"] if row["against"] == "inception_v4_unchanged"
     )
+    assert "stride less" not in (tmp_path / "run/report.html").read_text()
     search(Pretend(stop_after=0), *options)
     with pytest.raises(UserError, match="init was pretrained"):
         search(Pretend(), *options, "init=scratch")

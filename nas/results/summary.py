@@ -115,6 +115,8 @@ def by_class(results: Results, columns: Mapping[str, Sequence[float | None]]) ->
 
 
 def adaptation(results: Results) -> Iterator[str]:
+    if isinstance(results, SearchResults) and results.is_pretrained:
+        return  # those keep the strides that their weights were trained with
     if (size := results.data.size) < SMALLEST_UNPADDED:
         yield (
             f"At {size} px, the hand-designed networks keep every block, are padded, and stride "

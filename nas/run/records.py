@@ -268,6 +268,10 @@ class SearchResults(Judgement, Results):
         return {row.entrant: row for row in self.comparison if row.budget == self.budget.flops}
 
     @property
+    def is_pretrained(self) -> bool:
+        return self.options.get("init") == "pretrained"
+
+    @property
     def is_outdated(self) -> bool:
         """Whether its comparison is a later one, made before the search was extended."""
         return self.later is not None and self.later.asked["trials"] != len(self.trials)

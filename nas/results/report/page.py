@@ -139,7 +139,7 @@ def _trial(trial: TrialRecord, results: SearchResults, run: Path, is_drawn: bool
         standing += "; over the latency limit"
     if "best" in results.exports and results.exports["best"].fingerprint == trial.fingerprint:
         name = "best"
-    code = tables.train_command(run, trial, pretrained=results.options.get("init") == "pretrained")
+    code = tables.train_command(run, trial, pretrained=results.is_pretrained)
     if name in results.exports:
         code = f"model = nas.load({(run / 'export' / name).as_posix()!r})"
     elif not is_drawn:
