@@ -40,13 +40,14 @@ def test_a_smoke_search_of_each_space(colours, tmp_path, space, monkeypatch):
     assert nas.load(tmp_path / "export/best").classes == ["blue", "green", "red"]
 
 
-def test_unbalanced_images_are_judged_by_balanced_accuracy(tmp_path, write_classes):
+def test_unbalanced_images_are_judged_by_balanced_accuracy(tmp_path, write_classes, capsys):
     write_classes(tmp_path / "images/train", ("red", "green"), count=120)
     write_classes(tmp_path / "images/test", ("red", "green"), count=60, seed=1)
     for path in [*tmp_path.glob("images/*/green/0[1-9]*"), *tmp_path.glob("images/*/green/1*")]:
         path.unlink()
     options = f"data.path={tmp_path / 'images'}", "budget.flops=1M", "recipe.images=256"
-    printed = command("train", "arch=inception_v1", *options, f"run={tmp_path / 'run'}").stdout
+    nas.fit("arch=inception_v1", *options, run=tmp_path / "run")
+    printed = capsys.readouterr().out
     assert "judged by balanced accuracy" in printed
     assert "Always answering 'red' would score 85.7% accuracy and 50.0% balanced" in printed
 
@@ -67,9 +68,7 @@ def test_two_processes_train_one_network_and_its_export_trains_again(colours, tm
     assert facts["test_accuracy"] > 0.8
     assert facts["flops"] <= 2e6
 
-    command(
-        "train", *options, f"arch={tmp_path / 'first/export/best'}", f"run={tmp_path / 'again'}"
-    )
+    nas.fit(*options, arch=tmp_path / "first/export/best", run=tmp_path / "again")
     alone, shared = (results_of(tmp_path / name) for name in ("again", "first"))
     assert alone["exports"]["best"]["fingerprint"] == facts["fingerprint"]
     # The same batches and weights; only the statistics of normalization are per process.
