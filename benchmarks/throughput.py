@@ -89,13 +89,17 @@ def _benchmark(dataset: Dataset, arguments: argparse.Namespace) -> None:
             augmentation = Augmentation(flip=True, shift=0.0625)
             job = Job(architecture, "", augmentation, fast, lengths[device == "cuda"], seed=0)
             speeds: dict[tuple[str, int], list[float]] = {column: [] for column in columns}
-            for loop, count in columns * arguments.repeats:
+            # What a process loads once, such as kernels, is paid for by two untimed steps.
+            untimed = [] if ratios else columns
+            for turn, (loop, count) in enumerate(untimed + columns * arguments.repeats):
                 own = job if loop == "ours" else replace(job, recipe=sgd)
+                own = replace(own, images=2 * batch_size) if turn < len(untimed) else own
                 trial = (loop, own, dataset, device, max(1, cpu_cores() // count))
                 pool = ours if loop == "ours" else theirs
                 spans = [f.result() for f in [pool.submit(_trial, *trial) for _ in range(count)]]
                 seconds = max(end for _, end in spans) - min(start for start, _ in spans)
-                speeds[loop, count].append(count * job.images / seconds)
+                if turn >= len(untimed):
+                    speeds[loop, count].append(count * job.images / seconds)
             speed = {column: median(values) for column, values in speeds.items()}
             ratios.append([speed[columns[-1]] / speed["tuned", n] for n in (1, workers)])
             print(

@@ -137,7 +137,7 @@ class _Fuser:
             case GlobalPoolLayer():
                 return _Open([lambda x: layout.mean(x)[0]], [])
             case nn.BatchNorm2d():
-                return _Open([self._normalization([layer], "linear")], [])
+                return _Open([self._normalization([layer], "linear", owns_input=False)], [])
             case plain.Branches():
                 return self._branches([list(branch.children()) for branch in layer])
             case plain.Shares():
@@ -208,7 +208,7 @@ class _Fuser:
         activation = pending[0].node.activation
         if pending[0].node.norm:
             norms = [cast(nn.BatchNorm2d, layer.norm) for layer in pending]
-            return [*operations, self._normalization(norms, activation)]
+            return [*operations, self._normalization(norms, activation, owns_input=True)]
         bias = self._parameters.merge([cast(Tensor, layer.conv.bias) for layer in pending])
 
         def add_bias(x: Tensor) -> Tensor:
@@ -216,7 +216,9 @@ class _Fuser:
 
         return [*operations, add_bias, ACTIVATIONS[activation]]
 
-    def _normalization(self, norms: list[nn.BatchNorm2d], activation: Activation) -> Operation:
+    def _normalization(
+        self, norms: list[nn.BatchNorm2d], activation: Activation, *, owns_input: bool
+    ) -> Operation:
         merged = Norm(
             merge_buffers([cast(Tensor, norm.running_mean) for norm in norms]),
             merge_buffers([cast(Tensor, norm.running_var) for norm in norms]),
@@ -224,6 +226,7 @@ class _Fuser:
             self._parameters.merge([norm.bias for norm in norms]),
             self._momentum,
             norms[0].eps,
+            owns_input,
         )
         return partial(self._layout.normalize, norm=merged, activation=activation)
 

@@ -27,6 +27,8 @@ class Norm(NamedTuple):
     bias: Tensor
     momentum: float
     epsilon: float
+    owns_input: bool = False
+    """Whether nothing else reads its input, so that the backward pass may overwrite that."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class Layout:
         return ACTIVATIONS[activation](x)
 
     def mean(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean on a grid of one cell, and what any other reader of x should take for it."""
+        """The mean on a grid of one cell, and x again, for `multiply` alone to read."""
         return self.pack(x.mean((2, 3), keepdim=True)), x
 
     def multiply(self, x: Tensor, factors: Tensor) -> Tensor:

@@ -9,7 +9,9 @@ from numba import prange
 from torch import Tensor
 
 from nas.network.kernels.launching import BLOCK, Kernel, Memory, empty, packed, share, sweep
-from nas.network.kernels.vectors import LANES, load, store, zeros_for
+from nas.network.kernels.vectors import LANES, load, prefetch, store, zeros_for
+
+_AHEAD = 2048  # values; the CPU's own foresight ends at each page
 
 
 def joined(pieces: Sequence[Tensor]) -> Tensor:
@@ -41,7 +43,7 @@ def products(x: Tensor, y: Tensor) -> Tensor:
 class Mean(torch.autograd.Function):
     """The mean over the grid, and the input again for whatever else reads it.
 
-    That reader's gradient then arrives here, and both are added in one pass.
+    That reader, which must be a `Multiply`, then sends its gradient here, to be added to in place.
     """
 
     @staticmethod
@@ -58,7 +60,9 @@ class Mean(torch.autograd.Function):
         if of_input is None:
             of_input = empty(of_means, *context.shape).zero_()
         cells = of_input.shape[2] * of_input.shape[3]
-        return _scaled(of_input, torch.ones_like(of_means), of_means / cells)
+        ones, offsets = torch.ones_like(of_means), packed(of_means / cells)
+        _scale(of_input, packed(ones), offsets, of_input, *_lines(of_input))
+        return of_input
 
 
 class Multiply(torch.autograd.Function):
@@ -67,17 +71,17 @@ class Multiply(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, factors: Tensor) -> Tensor:
         context.save_for_backward(x, factors)
-        return _scaled(x, factors, torch.zeros_like(factors))
+        return _scaled(x, factors)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
         x, factors = context.saved_tensors
-        return _scaled(gradient, factors, torch.zeros_like(factors)), products(x, gradient)
+        return _scaled(gradient, factors), products(x, gradient)
 
 
-def _scaled(x: Tensor, factors: Tensor, offsets: Tensor) -> Tensor:
+def _scaled(x: Tensor, factors: Tensor) -> Tensor:
     y = empty(x, x.shape[1])
-    _scale(packed(x), packed(factors), packed(offsets), y, *_lines(x))
+    _scale(packed(x), packed(factors), packed(torch.zeros_like(factors)), y, *_lines(x))
     return y
 
 
@@ -149,5 +153,7 @@ def _scale(
             own = place // cells * line
             for column in range(0, line, LANES):
                 count = line - column
+                prefetch(x, place * line + column + _AHEAD, count)
+                prefetch(y, place * line + column + _AHEAD, count)
                 value = load(x, place * line + column, count) * load(factors, own + column, count)
                 store(y, place * line + column, count, value + load(offsets, own + column, count))

@@ -52,13 +52,15 @@ class Normalize(torch.autograd.Function):
         columns = np.empty((4, width), state[0].dtype)
         _forward(x, y, rows, columns, *state, float(norm.momentum), norm.epsilon, activation)
         context.save_for_backward(x)
+        context.owns_input = norm.owns_input
         context.rest = rows, columns, norm.momentum > 0, activation
         return y
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (x,), (rows, columns, uses_batch, activation) = context.saved_tensors, context.rest
-        of_x = torch.empty_like(x)
+        # Where it may, the gradient takes x's place, which is in the cache already.
+        of_x = x.detach() if context.owns_input else torch.empty_like(x)
         of_weight, of_bias = sums = np.zeros((2, x.shape[1]), columns.dtype)
         _backward(x, packed(gradient), of_x, rows, columns, sums, uses_batch, activation)
         return of_x, torch.from_numpy(of_weight), torch.from_numpy(of_bias), None, None
