@@ -50,6 +50,8 @@ def process_group(device: str) -> Iterator[torch.device]:
         torch.cuda.set_device(own)
     distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo", timeout=_PATIENCE)
     yield own
+    # Gloo's thread lets go of the last message's tensors late, and aborts if Python is ending then.
+    distributed.barrier()
     distributed.destroy_process_group()
 
 
