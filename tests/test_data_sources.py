@@ -40,8 +40,8 @@ def table(dataset, tmp_path):
     return list(csv.DictReader((tmp_path / "splits.csv").read_text("utf-8-sig").splitlines()))
 
 
-def test_the_bundled_images_are_split_as_they_were_released():
-    found, _ = load_dataset(settings_for().data, 64)
+def test_the_bundled_images_can_be_split_as_they_were_released():
+    found, _ = load_dataset(settings_for("data.near_copies=false").data, 64)
     scale = found.preprocessing
     assert (found.fingerprint, scale.mean, scale.std) == ("0feeed3480a30504", [0.2852], [0.3534])
 
