@@ -4,13 +4,14 @@ import torch
 from helpers import noise
 from hypothesis import given, settings, strategies
 from PIL import Image
+from scipy import ndimage
 
 from nas.data import batches
 from nas.data.augmentation import Augmentation
 from nas.data.batches import Feed
 from nas.data.transforms import DRAWS, augment, box_shapes
 
-EVERYTHING = Augmentation(flip=True, shift=0.2, crop=0.5)
+EVERYTHING = Augmentation(flip=True, shift=0.2, crop=0.5, vflip=True, rotate=20, jitter=0.2)
 
 
 def take(feed, steps):
@@ -82,3 +83,32 @@ def test_crops_equal_pillows_and_spread_over_the_allowed_areas(channels):
         )
         expected = np.array(box.resize((40, 40), Image.Resampling.BILINEAR), int)
         assert np.abs(found.numpy().squeeze() - expected).max() <= 1
+
+
+def test_vertical_flips_are_independent_of_mirroring():
+    pixels = noise(6, 3, count=4).pixels
+    found = augment(pixels.clone(), torch.rand(8, DRAWS), Augmentation(flip=True, vflip=True))
+    for index, (image, original) in enumerate(zip(found.numpy(), pixels.numpy(), strict=True)):
+        assert (image == original[:: -1 if index % 2 else 1, :: -1 if index < 4 else 1]).all()
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_rotations_equal_scipys(channels):
+    pixels, luck = noise(12, channels).pixels, torch.rand(20, DRAWS)
+    found = augment(pixels.clone(), luck, Augmentation(rotate=180))
+    for image, original, share in zip(found, pixels.float().numpy(), luck[:, 4], strict=True):
+        angle = float(2 * share - 1) * 180
+        wanted = ndimage.rotate(original, angle, reshape=False, order=1, mode="reflect")
+        assert np.abs(image.numpy() - wanted).max() < 0.1
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_jitter_changes_saturation_then_contrast_then_brightness(channels):
+    pixels, luck = noise(8, channels).pixels, torch.rand(20, DRAWS)
+    found = augment(pixels.clone(), luck, Augmentation(jitter=0.5))
+    for image, x, factors in zip(found, pixels.double().numpy(), luck[:, 5:] + 0.5, strict=True):
+        brightness, contrast, saturation = factors.tolist()
+        grey = x.mean(2, keepdims=True)
+        x = grey + saturation * (x - grey)
+        x = brightness * (x.mean() + contrast * (x - x.mean()))
+        assert np.abs(image.numpy() - x.clip(0, 255)).max() < 0.01

@@ -2,7 +2,7 @@
 
 from contextlib import contextmanager
 from dataclasses import replace
-from unittest.mock import Mock
+from unittest.mock import MagicMock, Mock
 
 import pytest
 import torch
@@ -19,19 +19,25 @@ from nas.training.devices import training_dtype
 from nas.training.graphs import EAGER_STEPS, GraphedStep
 from nas.training.job import Job
 from nas.training.step import Step
-from search_spaces import Task
+from search_spaces import Task, reference
 
 ARCHITECTURE = SPACES["inception_v4"].architecture(
     {"stem.stride": 2, "stage_b.residual": True}, Task(16, 3, 2), width=0.06
 )
+MOBILE = reference("mixnet_s", size=16, classes=2, width=0.3)
+CASES = [*((recipe, ARCHITECTURE) for recipe in RECIPES), ("finetune", MOBILE)]
+CASE_NAMES = [*RECIPES, "mobile"]
+EVERY_AUGMENTATION = Augmentation(True, 0.1, 0.5, vflip=True, rotate=10, jitter=0.2)
 
 
-def start(recipe, device, dtype, steps=8, streams=False):
+def start(recipe, device, dtype, steps=8, streams=False, tree=ARCHITECTURE):
+    """The mobile network also counts its importance, as while it narrows."""
     torch.manual_seed(0)
     recipe = replace(RECIPES[recipe], dropout=0)  # graphs handle it, but not with the same numbers
-    network = nas.build(ARCHITECTURE).to(device)
-    job = Job(ARCHITECTURE, "", Augmentation(True, 0.1, 0.5), recipe, 16 * steps, seed=0)
-    return network, Step(network, job, noise(16, 3, torch.device(device), 64, streams), dtype)
+    network = nas.build(tree).to(device)
+    job = Job(tree, "", EVERY_AUGMENTATION, recipe, 16 * steps, seed=0)
+    images = noise(16, 3, torch.device(device), 64, streams)
+    return network, Step(network, job, images, dtype, will_narrow=tree is MOBILE)
 
 
 def weights(network):
@@ -58,9 +64,9 @@ def gpu_layout(monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
-@pytest.mark.parametrize("recipe", RECIPES)
-def test_every_step_is_the_same_kernels_and_reads_nothing_back(gpu_layout, recipe, dtype):
-    _, step = start(recipe, "cpu", dtype)
+@pytest.mark.parametrize(("recipe", "tree"), CASES, ids=CASE_NAMES)
+def test_every_step_is_the_same_kernels_and_reads_nothing_back(gpu_layout, recipe, tree, dtype):
+    _, step = start(recipe, "cpu", dtype, tree=tree)
     step()
     traces = [Trace(), Trace()]
     for trace in traces:
@@ -74,16 +80,17 @@ def test_every_step_is_the_same_kernels_and_reads_nothing_back(gpu_layout, recip
         assert forbidden not in names
 
 
-def test_the_step_runs_on_the_meta_device_where_no_value_exists(monkeypatch):
-    monkeypatch.setattr(torch.optim, "Adam", Mock())  # has no meta kernel; the trace covers it
-    network, step = start("fast", "meta", torch.bfloat16)
+@pytest.mark.parametrize("tree", [ARCHITECTURE, MOBILE], ids=["dense", "mobile"])
+def test_the_step_runs_on_the_meta_device_where_no_value_exists(monkeypatch, tree):
+    monkeypatch.setattr(torch.optim, "AdamW", MagicMock())  # no meta kernel; the trace covers it
+    network, step = start("fast", "meta", torch.bfloat16, steps=2, tree=tree)
     for _ in range(step.count):
         step()
     assert weights(network).is_meta
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_an_overflow_in_fp16_skips_the_step(recipe):
+def test_an_overflow_in_fp16_skips_the_step(gpu_layout, recipe):
     network, step = start(recipe, "cpu", torch.float16)
     before = weights(network)
     step._scaler = torch.amp.GradScaler("cpu", 2.0**40)
@@ -138,15 +145,15 @@ def test_a_step_on_cuda_equals_one_on_the_cpu(monkeypatch, recipe):
 
 @needs_cuda
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "default"])
-@pytest.mark.parametrize("recipe", RECIPES)
-def test_the_graph_trains_like_the_eager_step(monkeypatch, recipe, precision):
+@pytest.mark.parametrize(("recipe", "tree"), CASES, ids=CASE_NAMES)
+def test_the_graph_trains_like_the_eager_step(monkeypatch, recipe, tree, precision):
     monkeypatch.setattr("nas.data.batches._MOST_STEPS_PER_LOAD", 5)
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     default = training_dtype(torch.device("cuda"))
     dtype = {"fp32": torch.float32, "fp16": torch.float16, "default": default}[precision]
     changes = []
     for wrap in (lambda step: step, lambda step: step, GraphedStep):
-        network, step = start(recipe, "cuda", dtype, steps=12, streams=wrap is GraphedStep)
+        network, step = start(recipe, "cuda", dtype, 12, streams=wrap is GraphedStep, tree=tree)
         before, step = weights(network), wrap(step)
         for _ in range(12):
             step()

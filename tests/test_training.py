@@ -66,7 +66,8 @@ def test_each_recipe_learns(trainer, recipe):
     assert outcome.test_accuracy > 0.8
 
 
-def test_fp16_with_loss_scaling_follows_fp32():
+def test_fp16_with_loss_scaling_follows_fp32(monkeypatch):
+    monkeypatch.setattr("nas.training.step.training_layout", lambda *_: Layout())  # as on a GPU
     changes = []
     for dtype in (torch.float32, torch.float16):
         torch.manual_seed(0)
