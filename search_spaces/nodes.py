@@ -151,6 +151,9 @@ class Pool(Node):
         overhang = self.stride - 1 if self.ceil else 0
         reach = Shape(0, shape.height + overhang, shape.width + overhang)
         grid = _slide(reach, (self.kernel,) * 2, (self.padding,) * 2, self.stride)
+        if self.ceil:  # as in torch, no window starts beyond the input
+            rows, columns = (-(-(side + self.padding) // self.stride) for side in shape[1:])
+            grid = min(grid[0], rows), min(grid[1], columns)
         return Measure(Shape(shape.channels, *grid), 0, 0)
 
 

@@ -156,8 +156,12 @@ def trim(architecture: Architecture) -> Architecture:
 
 def useful_kernel(node: Convolution, height: int, width: int) -> tuple[int, int]:
     """The central part of a padded kernel that can touch a grid of this size."""
-    rows, columns = (2 * ((side - 1) // node.dilation) + 1 for side in (height, width))
-    return min(node.kernel[0], rows), min(node.kernel[1], columns)
+
+    def useful(taps: int, side: int) -> int:
+        has_centre = taps % 2 == 1
+        return min(taps, 2 * ((side - 1) // node.dilation) + 1) if has_centre else taps
+
+    return useful(node.kernel[0], height), useful(node.kernel[1], width)
 
 
 def _rewritten(architecture: Architecture, change: Callable[[Node, Shape], Node]) -> Architecture:

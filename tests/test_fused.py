@@ -2,20 +2,25 @@
 
 import copy
 import itertools
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
-from helpers import architectures, randomize_norms
+from helpers import PROJECT, architectures, randomize_norms
 from hypothesis import given, settings, strategies
 from torch.nn import functional
 from trees import random_tree
 
 import nas
+from nas.network.flat import FlatParameters
 from nas.network.fused import Fused
 from nas.network.layouts import Layout
+from nas.network.timm_models import timm_model
 from nas.network.x86 import BatchInner, Compiled
 from nas.training.devices import training_dtype
-from search_spaces import Conv, reference
+from search_spaces import Architecture, Conv, Head, Pool, Stage, Task, reference
 from search_spaces.auxiliary import auxiliary_heads
 from search_spaces.cost import image_shape, input_shape
 
@@ -130,3 +135,41 @@ def test_the_cpus_own_kernels_are_right_on_tiny_grids(dtype):
             found = y, *torch.autograd.grad(y, (x, weight), layout.enter(upstream))
             for ours, theirs in zip(found, wanted, strict=True):
                 assert (ours - theirs).abs().max() <= 0.02 * theirs.abs().max(), (grid, node)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("size", "node"),
+    [
+        (1, Conv(8, (2, 2))),
+        (1, Conv(8, (2, 2), 2)),
+        (6, Pool("max", 2, 3, padded=False, ceil=True)),
+        (5, Pool("max", 2, 2, ceil=True)),
+    ],
+)
+def test_odd_windows_are_exact(size, node, layout):
+    blocks = Conv(8), node, Conv(8)
+    check_equal(Architecture(size, 3, (Stage("only", blocks),), Head(2)), layout)
+
+
+@pytest.mark.parametrize("name", ["test_efficientnet", "test_nfnet", "test_convnext"])
+def test_timms_models_are_exact(name):
+    check_equal(timm_model(name, Task(32, 3, 2)), Compiled())
+
+
+def test_a_scalar_parameter_is_trained():
+    module = torch.nn.ParameterList([torch.tensor(2.0)])
+    flat = FlatParameters(module, torch.float32)
+    flat.backward(flat.merge([module[0]]).square())
+    torch.optim.SGD([flat.others], 0.25).step()
+    assert module[0].tolist() == 1
+
+
+def test_a_parallel_kernel_leaves_torchs_threads_as_they_were():
+    program = (
+        "import torch; from nas.network.x86 import Compiled; torch.set_num_threads(2); "
+        "Compiled().join([torch.ones(8, 8, 64, 64)]); print(torch.get_num_threads())"
+    )
+    environment = os.environ | {"NUMBA_NUM_THREADS": "4"}
+    line = [sys.executable, "-c", program]
+    assert subprocess.check_output(line, env=environment, cwd=PROJECT).strip() == b"2"

@@ -39,7 +39,7 @@ class FlatParameters:
         """
         is_filter = self.is_filter(parameters[0])
         parts = [p.detach().movedim(1, -1) if is_filter else p.detach() for p in parameters]
-        stacked = torch.cat(parts)
+        stacked = torch.cat(parts) if len(parts) > 1 else parts[0]  # which may be a scalar
         start = self._used[is_filter]
         self._used[is_filter] += stacked.numel()
         master, leaf, gradient = (
@@ -51,7 +51,8 @@ class FlatParameters:
             )
         )
         master.copy_(stacked)
-        for parameter, view in zip(parameters, master.split(list(map(len, parts))), strict=True):
+        views = master.split(list(map(len, parts))) if len(parts) > 1 else [master]
+        for parameter, view in zip(parameters, views, strict=True):
             parameter.data = view.movedim(-1, 1) if is_filter else view
             if is_filter:
                 self.filter_shapes.append((len(view), view[0].numel()))

@@ -75,6 +75,7 @@ class _InLayout(TorchFunctionMode):
         node = Depthwise((weight.shape[2], weight.shape[3]), 2 if stride in (2, (2, 2)) else 1)
         is_usual = (stride, padding, dilation) == ((node.stride,) * 2, node.padding, (1, 1))
         if is_usual and 1 < groups == len(weight) == x.shape[1]:
+            weight = weight.to(torch.promote_types(self._dtype, torch.float32))  # if computed
             x = self._layout.depthwise(self._layout.pack(x.to(self._dtype)), weight, node)
             return x if bias is None else x + bias.to(x.dtype)[:, None, None]
         x, weight = self._layout.pack(x), self._layout.pack(weight)

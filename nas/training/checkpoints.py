@@ -21,8 +21,6 @@ class Checkpoint:
     architecture: AnyArchitecture
     """As far as it has been narrowed."""
     state: State
-    generator: Tensor
-    """Dropout's, on a CPU."""
     seconds: float
     stops_made: int
     origins: list[str]
@@ -36,7 +34,7 @@ class Checkpoint:
         }
         facts = {name: value for name, value in vars(self).items() if name in _FACTS}
         about = {"architecture": self.architecture.to_json(), "facts": json.dumps(facts)}
-        write_whole(path, save(standalone(tensors | {"generator": self.generator}), about))
+        write_whole(path, save(standalone(tensors), about))
 
     @staticmethod
     def read(path: Path) -> "Checkpoint | None":
@@ -48,13 +46,12 @@ class Checkpoint:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if not about:
             return None
-        generator = tensors.pop("generator")
         state: State = {}
         for key, tensor in tensors.items():
             kind, _, name = key.partition("/")
             state.setdefault(kind, {})[name] = tensor
         architecture = Architecture.from_json(about["architecture"])
-        return Checkpoint(architecture, state, generator, **json.loads(about["facts"]))
+        return Checkpoint(architecture, state, **json.loads(about["facts"]))
 
 
 _FACTS = "seconds", "stops_made", "origins", "latency_rates"

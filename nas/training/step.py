@@ -53,6 +53,9 @@ class Step:
         share = slice(rank(), None, world_size())
         self._feed = Feed(train, job.augmentation, recipe.batch_size, job.seed, share)
         self._loss = Loss(job, train.class_shares(job.architecture.head.classes))
+        self._seed = job.seed
+        on_cpu = device.type == "cpu"  # seeding every device takes longer
+        self._reseed = torch.default_generator.manual_seed if on_cpu else torch.manual_seed
         self._schedule = schedule.to(device)
         self._position = torch.zeros(1, dtype=torch.long, device=device)
 
@@ -61,6 +64,7 @@ class Step:
             layout = layout.for_images
         elif recipe.auxiliary and not will_narrow:
             trees = auxiliary_heads(network.tree, recipe.auxiliary_heads, recipe.auxiliary == "bn")
+            torch.default_generator.manual_seed(job.seed + 1)  # the same heads in every process
             heads = {i: initialized(tree, recipe.start).to(device) for i, tree in trees.items()}
         self._networks = {"": network} | {f"auxiliary_{i}.": head for i, head in heads.items()}
         self._fused = Fused(
@@ -90,6 +94,8 @@ class Step:
     def load(self) -> None:
         """The host's part of a step."""
         self._feed.load(self.taken)
+        # Dropout then depends on no earlier step, and differs between processes.
+        self._reseed(hash((self._seed, rank(), self.taken)))
         self.taken += 1
 
     def compute(self) -> None:

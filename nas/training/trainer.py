@@ -52,8 +52,6 @@ class Trainer:
         Of several data-parallel processes, only the first scores and returns the outcome.
         """
         training = self.begin(job, Checkpoint.read(self._store.checkpoint(job)))
-        if rank() > 0:
-            torch.manual_seed(hash((job.seed, rank(), training.step.taken)))  # other units drop out
         self._complete(job, training, pulse)
         network, losses = training.network, training.step.losses
         average([losses, *(b for b in network.buffers() if b.is_floating_point())])

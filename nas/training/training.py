@@ -40,7 +40,6 @@ class Training:
             self._plan_stops(meter, saved)
         if isinstance(start, Checkpoint):
             self._take_up(Network(start.architecture), start.state)
-            torch.set_rng_state(start.generator)
         else:
             self._take_up(start, None)
 
@@ -63,7 +62,6 @@ class Training:
         return Checkpoint(
             self.network.architecture,
             self.step.state(),
-            torch.get_rng_state(),
             self.seconds,
             self._stops_made,
             self.origins,

@@ -8,14 +8,13 @@ import math
 from functools import lru_cache
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from numba import prange
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nas.network.kernels.launching import Kernel, Memory, empty, packed, share
+from nas.network.kernels.launching import Kernel, Memory, compiled, empty, packed, share
 from nas.network.kernels.links import window_of
 from nas.network.kernels.tiles import COLUMNS, PAIRS, ROWS, add_products, empty_tile, rows_of
 from nas.network.kernels.vectors import LANES, load, paired, store
@@ -108,7 +107,7 @@ def _pair(parts: int, x: Memory, pairs: Memory, lines: int, line: int) -> None:
                 store(pairs, start + at, line - at, paired(one, other))
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _transpose(matrix: NDArray[np.int32], flat: NDArray[np.int32]) -> None:
     rows, columns = matrix.shape
     for top in range(0, rows, ROWS):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
@@ -31,6 +32,14 @@ inlined = numba.njit(forceinline=True, error_model="numpy")
 """For a kernel's helpers."""
 
 
+def compiled(function: Callable[..., None], **options: Any) -> Callable[..., None]:
+    """Compiled on first use, and kept on disk if any of Numba's places can be written to."""
+    dispatcher = numba.njit(function, nogil=True, error_model="numpy", **options)
+    with suppress(RuntimeError):
+        dispatcher.enable_caching()
+    return dispatcher
+
+
 class Kernel:
     """Decorates a function whose first argument is the number of parts that its `prange`s have.
 
@@ -39,16 +48,15 @@ class Kernel:
     """
 
     def __init__(self, function: Callable[..., None]) -> None:
-        options: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"}
-        self._serial = numba.njit(function, **options)
+        self._serial = compiled(function)
         # Numba's cache goes by name, and would take one form for the other.
         twin = FunctionType(function.__code__, function.__globals__)
         twin.__qualname__ = f"{function.__qualname__}_in_parallel"
-        self._parallel = numba.njit(twin, parallel=dict(_ONLY_LOOPS), **options)
+        self._parallel = compiled(twin, parallel=dict(_ONLY_LOOPS))
 
     def __call__(self, *arguments: Any) -> None:
-        threads = min(torch.get_num_threads(), _MOST_THREADS)
-        parts = min(threads, arguments[0].numel() // _VALUES_FOR_A_THREAD)
+        threads = torch.get_num_threads()
+        parts = min(threads, _MOST_THREADS, arguments[0].numel() // _VALUES_FOR_A_THREAD)
         given = [
             (each.data_ptr(), _ELEMENTS[each.dtype]) if isinstance(each, Tensor) else each
             for each in arguments
@@ -56,7 +64,9 @@ class Kernel:
         if parts < 2:
             self._serial(1, *given)
         else:
-            numba.set_num_threads(threads)
+            numba.set_num_threads(min(threads, _MOST_THREADS))
+            if torch.get_num_threads() != threads:  # Numba's first start sets OpenMP's own count
+                torch.set_num_threads(threads)
             self._parallel(parts, *given)
 
 

@@ -155,7 +155,7 @@ def _forward(
             shift = _channel_sum(sums, 0, channel, channels) / cells
             mean = origin[channel] + shift
             variance = max(_channel_sum(sums, 1, channel, channels) / cells - shift * shift, 0.0)
-            unbiased = variance * cells / (cells - 1)
+            unbiased = variance * cells / max(cells - 1, 1)
             running_mean[channel] += momentum * (mean - running_mean[channel])
             running_var[channel] += momentum * (unbiased - running_var[channel])
         inverse = 1 / math.sqrt(variance + epsilon)
