@@ -232,6 +232,8 @@ class _Fuser:
 
 
 class _Probed(torch.autograd.Function):
+    """Hands its input on, and shows a probe the gradient that comes back."""
+
     @staticmethod
     def forward(context: Any, layout: Layout, probe: Probe, x: Tensor) -> Tensor:
         context.save_for_backward(x)

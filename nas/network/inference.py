@@ -64,6 +64,8 @@ def _sequence(layers: list[Layer]) -> nn.Sequential:
 
 
 class _ChannelsLast(nn.Module):
+    """Puts its input into the order that oneDNN is fastest in."""
+
     def forward(self, images: Tensor) -> Tensor:
         # `contiguous` would leave an image of one channel, and all that follows, channels first.
         return images.clone(memory_format=torch.channels_last)
@@ -81,6 +83,8 @@ class _Plain(nn.Module):
 
 
 class _Activation(nn.Module):
+    """An activation that no convolution could take in."""
+
     def __init__(self, activation: Activation) -> None:
         super().__init__()
         self.activation = activation
@@ -90,6 +94,8 @@ class _Activation(nn.Module):
 
 
 class _Sum(nn.Module):
+    """The input plus what the body makes of it."""
+
     def __init__(self, body: list[Layer]) -> None:
         super().__init__()
         self.body = _sequence(body)
@@ -99,6 +105,8 @@ class _Sum(nn.Module):
 
 
 class _Product(nn.Module):
+    """The input times what the body makes of it."""
+
     def __init__(self, body: list[Layer]) -> None:
         super().__init__()
         self.body = _sequence(body)
@@ -108,6 +116,8 @@ class _Product(nn.Module):
 
 
 class _Shares(nn.Module):
+    """Branches on shares of the channels, joined."""
+
     def __init__(self, branches: list[list[Layer]], widths: list[int]) -> None:
         super().__init__()
         self.branches, self.widths = nn.ModuleList(map(_sequence, branches)), widths

@@ -129,6 +129,8 @@ def _channels_first(x: Tensor) -> Tensor:
 
 
 class _Join(torch.autograd.Function):
+    """`Layout.join`, whose gradient is a parting."""
+
     @staticmethod
     def forward(context: Any, layout: Layout, *pieces: Tensor) -> Tensor:
         context.layout, context.widths = layout, [piece.shape[1] for piece in pieces]
@@ -140,6 +142,8 @@ class _Join(torch.autograd.Function):
 
 
 class _Part(torch.autograd.Function):
+    """`Layout.part`, whose gradient is a joining."""
+
     @staticmethod
     def forward(context: Any, layout: Layout, x: Tensor, widths: list[int]) -> tuple[Tensor, ...]:
         context.layout = layout

@@ -11,6 +11,8 @@ from annotated_types import Ge, Gt, Lt
 
 @dataclass(frozen=True)
 class Recipe:
+    """The optimizer, its rates, and the regularizers."""
+
     optimizer: Literal["muon", "adam", "sgd", "rmsprop"]
     start: Literal["linear", "random"]
     batch_size: Annotated[int, Ge(2)]

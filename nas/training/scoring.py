@@ -29,6 +29,8 @@ def predict(network: Network, images: Split, pulse: Callable[[], object] = lambd
 
 
 class Scores:
+    """Accuracy, loss and top-5 of some logits; `balanced` makes every class count the same."""
+
     def __init__(self, logits: Tensor, labels: Tensor, balanced: bool) -> None:
         self._logits, self._labels, self._balanced = logits, labels.cpu(), balanced
         self.hits = logits.argmax(1) == self._labels

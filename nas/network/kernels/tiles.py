@@ -21,7 +21,7 @@ _ALL_SUMS = ir.ArrayType(_SUMS, ROWS * PAIRS)
 
 
 class _TileType(types.Type):
-    pass
+    """A tile, to Numba."""
 
 
 _TILE = _TileType("Tile")
@@ -29,6 +29,8 @@ _TILE = _TileType("Tile")
 
 @register_model(_TileType)
 class _TileModel(models.PrimitiveModel):
+    """A tile, to LLVM."""
+
     def __init__(self, manager: Any, kind: _TileType) -> None:
         super().__init__(manager, kind, _ALL_SUMS)
 

@@ -23,6 +23,8 @@ _WORDS, _HALVES = ir.VectorType(_WORD, LANES), ir.VectorType(ir.IntType(16), LAN
 
 
 class _VectorType(types.Type):
+    """A vector, to Numba."""
+
     def __init__(self, element: Any) -> None:
         self.element = element
         super().__init__(f"Vector({element})")
@@ -30,6 +32,8 @@ class _VectorType(types.Type):
 
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
+    """A vector, to LLVM."""
+
     def __init__(self, manager: Any, kind: _VectorType) -> None:
         element = manager.lookup(kind.element).get_value_type()
         super().__init__(manager, kind, ir.VectorType(element, LANES))
