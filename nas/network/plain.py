@@ -97,10 +97,7 @@ class ConvLayer(nn.Module):
         self.norm = nn.BatchNorm2d(outputs, epsilon) if node.norm else None
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.finish(self.conv(x if self.depthwise is None else self.depthwise(x)))
-
-    def finish(self, x: Tensor) -> Tensor:
-        """What follows the convolution."""
+        x = self.conv(x if self.depthwise is None else self.depthwise(x))
         if self.norm is not None:
             x = self.norm(x)
         return ACTIVATIONS[self.node.activation](x)

@@ -19,6 +19,7 @@ from nas.training.devices import room_for_images, training_dtype
 from nas.training.graphs import EAGER_STEPS, GraphedStep
 from nas.training.initialization import adopt_statistics, initialized
 from nas.training.job import DIVERGED, SCRATCH, Job, Narrowed, Outcome
+from nas.training.narrowing.schedule import Stop
 from nas.training.parallel import average, rank
 from nas.training.scoring import Scores, predict
 from nas.training.store import Store
@@ -113,13 +114,8 @@ class Trainer:
                 return
             if rank() > 0:
                 continue
-            for branch in job.branches if stop else []:
-                if (
-                    branch.narrowing
-                    and stop
-                    and stop.limits == {"flops": branch.narrowing.leave_at}
-                ):
-                    training.checkpoint().write(self._store.checkpoint(branch))
+            if stop and (branch := _branch_at(job, stop)):
+                training.checkpoint().write(self._store.checkpoint(branch))
             if time.monotonic() - saved > self._checkpoint_seconds:
                 training.checkpoint().write(self._store.checkpoint(job))
                 saved = time.monotonic()
@@ -148,6 +144,14 @@ class Trainer:
         images = self._dataset.split(name)
         streams = images.pixels.nbytes > room_for_images(self._device)
         return Split(images, self._dataset.preprocessing, self._device, streams=streams)
+
+
+def _branch_at(job: Job, stop: Stop) -> Job | None:
+    """The job that leaves this one at this stop, if any does."""
+    for branch in job.branches:
+        if branch.narrowing and stop.limits == {"flops": branch.narrowing.leave_at}:
+            return branch
+    return None
 
 
 def _weights(network: Network) -> bytes:

@@ -9,10 +9,12 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from nas.network.kernels.vectors import LANES, Vector, load, prefetch
 
+Floats = NDArray[np.floating[Any]]
 Memory = tuple[int, np.generic]
 """A tensor's address, and a number of its elements' type. Making an array would take longer."""
 

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 from numba import prange
-from numpy.typing import NDArray
 from torch import Tensor
 
 from nas.network.kernels.launching import (
     BLOCK,
+    Floats,
     Kernel,
     Memory,
     inlined,
@@ -28,8 +28,6 @@ from nas.network.layouts import Norm
 
 FUSED_ACTIVATIONS = "linear", "relu", "hard_swish", "silu"
 _LINEAR, _RELU, _HARD_SWISH, _SILU = range(4)
-
-Floats = NDArray[np.floating[Any]]
 
 
 class Normalize(torch.autograd.Function):

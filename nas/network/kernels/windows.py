@@ -9,7 +9,16 @@ from numba import prange
 from numpy.typing import NDArray
 from torch import Tensor
 
-from nas.network.kernels.launching import Kernel, Memory, empty, inlined, packed, repeats, share
+from nas.network.kernels.launching import (
+    Floats,
+    Kernel,
+    Memory,
+    empty,
+    inlined,
+    packed,
+    repeats,
+    share,
+)
 from nas.network.kernels.links import window_of
 from nas.network.kernels.vectors import LANES, if_below, load, prefetch, store, zeros_for
 from search_spaces.nodes import Depthwise, Pool
@@ -19,8 +28,6 @@ LARGEST_MAXIMUM = 16
 _ROWS = 4  # that share each vector of weights
 _AHEAD = 4
 _COLUMNS = 4 * LANES  # whose weights stay in the nearest cache
-
-Floats = NDArray[np.floating[Any]]
 
 
 def _rows(x: Tensor) -> tuple[int, int, int, bool]:
