@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from annotated_types import Ge, Gt, Le, Lt, MinLen
 from pydantic import BeforeValidator, Strict
 
+from nas.config.shipping import PredictSettings, ShippingSettings
 from nas.config.wandb import WandbSettings
 from nas.data.settings import DataSettings
 from nas.training.narrowing.schedule import Widths
@@ -265,7 +266,7 @@ class ReportSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExportSettings:
+class ExportSettings(ShippingSettings):
     """The options of `nas.export`."""
 
     run: str
@@ -279,5 +280,6 @@ COMMANDS: dict[str, type[Any]] = {
     "describe": DescribeSettings,
     "report": ReportSettings,
     "export": ExportSettings,
+    "predict": PredictSettings,
 }
 """`nas.compare` has a search's settings, of which it can change a few."""
