@@ -37,6 +37,8 @@ class NetworkRecord:
     flops: int
     params: int
     latency_ms: float | None = None
+    size: int | None = field(default=None, metadata=_IF_SET)
+    """The side of its input in pixels. Where it is unset, that is the data's."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,6 +97,14 @@ class EntrantRecord(Scores):
     entrant: str
     role: Role
     note: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class CurvePoint(NetworkRecord):
+    """A hand-designed network at one of the searched costs: one seed, on validation data."""
+
+    family: str
+    val_accuracy: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -212,6 +222,8 @@ class Judgement:
     verdicts: list[Verdict] = field(default_factory=list)
     withheld: list[Withheld] = field(default_factory=list)
     cheapest: list[Match] = field(default_factory=list)
+    curves: list[CurvePoint] = field(default_factory=list)
+    """What the whole front is held against. They are trained as long as the front's trials."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,7 +18,7 @@ from nas.run import records
 from nas.run.exporting import add_every_format
 from nas.run.folder import COMPARISONS, PROGRESS
 from nas.run.reading import earlier_results, read_results, with_context
-from nas.run.records import Export, Judgement, Length, TrialRecord, as_json
+from nas.run.records import CurvePoint, Export, Judgement, Length, TrialRecord, as_json
 from nas.run.run import Run
 from nas.run.trials import pareto_front, trial_records
 from nas.training.job import Trained
@@ -62,23 +62,29 @@ class Recorder:
             self._due = start + max(_SHORTEST_PAUSE, _PAUSE_PER_WRITE * (time.monotonic() - start))
 
     def finish(
-        self, trials: Sequence[TrialRecord], entrants: Sequence[Entrant], exports: dict[str, Export]
+        self,
+        trials: Sequence[TrialRecord],
+        entrants: Sequence[Entrant],
+        exports: dict[str, Export],
+        curves: Sequence[CurvePoint] = (),
     ) -> None:
+        """Record the search as finished. With no `entrants`, it has no comparison."""
         from nas.exports.verification import MismatchError
 
+        judgement = _judged(self._run, entrants, curves)
         try:
             add_every_format(self._run, "best")
         except MismatchError:  # the search's answer does not depend on those formats
-            self._write(trials, entrants, exports)
+            self._write(trials, judgement, exports)
             raise
-        self._write(trials, entrants, exports)
+        self._write(trials, judgement, exports)
 
     def _write(
-        self, trials: Sequence[TrialRecord], entrants: Sequence[Entrant], exports: dict[str, Export]
+        self, trials: Sequence[TrialRecord], judgement: Judgement, exports: dict[str, Export]
     ) -> None:
         from nas.results.views import write_views  # slow to import, and a search should start soon
 
-        run, judgement = self._run, _judged(self._run, entrants)
+        run = self._run
         timed = [replace(t, latency_ms=run.latencies.known.get(t.fingerprint)) for t in trials]
         results = replace(self._with(timed), **vars(judgement), finished=True, exports=exports)
         write_views(run.folder, with_context(results, run.folder))
@@ -103,11 +109,12 @@ def record_comparison(
     entrants: Sequence[Entrant],
     exports: dict[str, Export],
     hardware: str,
+    curves: Sequence[CurvePoint] = (),
 ) -> records.LaterComparison:
     from nas.results.views import write_views
 
     later = records.LaterComparison(
-        **vars(_judged(run, entrants)),
+        **vars(_judged(run, entrants, curves)),
         number=comparison_number(run, asked),
         asked=asked,
         training=Length(asked["images"]),
@@ -166,11 +173,11 @@ def _budget(run: Run) -> records.BudgetRecord:
     return records.BudgetRecord(limits.budget.flops, limits.params, limits.latency_ms)
 
 
-def _judged(run: Run, entrants: Sequence[Entrant]) -> Judgement:
+def _judged(run: Run, entrants: Sequence[Entrant], curves: Sequence[CurvePoint]) -> Judgement:
     run.latencies.measure(
         entrant.best_seed.architecture for entrant in entrants if entrant.best_seed
     )
-    return judge(entrants, run.setup.dataset, run.latencies.known)
+    return replace(judge(entrants, run.setup.dataset, run.latencies.known), curves=list(curves))
 
 
 def _versions() -> dict[str, str]:
