@@ -104,6 +104,10 @@ class Space:
 
         return {name: v for name, v in point.items() if name not in self.ranges or matters(name)}
 
+    def untrimmed(self, point: Point, task: Task, width: float = 1.0) -> Architecture:
+        """The point's network with whole kernels, even where their taps only see padding."""
+        return assemble(self.knobs(point, task), task, width)
+
     def architecture(self, point: Point, task: Task, width: float = 1.0) -> Architecture:
         return trim(assemble(self.knobs(point, task), task, width))
 
