@@ -109,7 +109,7 @@ def search(tmp_path, monkeypatch, write_classes):
 
     def run(workers, *arguments):
         base = f"data.path={images}", f"run={tmp_path / 'run'}", "device=cpu", "search.trials=12"
-        quick = "recipe.images=4096", "search.sampler=random"
+        quick = "recipe.images=4096", "search.sampler=random", "augment=none"
         with workers.serving():
             nas.find("+space=inception_v3", *base, *quick, *arguments)
         results = results_of(tmp_path / "run")

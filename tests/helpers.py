@@ -34,7 +34,8 @@ DENSE = [name for name in FAMILIES if name.startswith(("inception_v", "inception
 
 
 def settings_for(*arguments):
-    return read_settings(SearchSettings, ["+space=inception_v3", *map(str, arguments)])
+    usual = "+space=inception_v3", "init=scratch"
+    return read_settings(SearchSettings, [*usual, *map(str, arguments)])
 
 
 def plan_for(*arguments):
