@@ -1,5 +1,7 @@
 """What this process may use of its machine."""
 
+import atexit
+import gc
 from pathlib import Path
 
 import psutil
@@ -13,6 +15,16 @@ def cpu_cores() -> int:
     from joblib import cpu_count
 
     return int(cpu_count())
+
+
+def collect_rarely() -> None:
+    """Call first in a process of our own, to spare it most searches for cyclic garbage.
+
+    Importing torch and timm makes about a million objects that stay. Python would look through
+    them again and again meanwhile, and once more at exit, which takes a third of a short command.
+    """
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def memory_bytes() -> int:

@@ -1,3 +1,5 @@
+import gc
+import os
 from copy import copy
 from unittest.mock import Mock
 
@@ -7,9 +9,11 @@ import torch
 from helpers import randomize_norms, results_of
 from hypothesis import HealthCheck, settings
 from PIL import Image
+from threadpoolctl import threadpool_limits
 
 import nas
 from nas.errors import UserError
+from nas.machine import collect_rarely
 from nas.network import pretrained
 from nas.starts import Scratch
 from search_spaces import Space, cost
@@ -22,7 +26,16 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+collect_rarely()
+# One core for each process of the tests. Further threads would spin while they wait for one.
 torch.set_num_threads(1)
+threadpool_limits(1, "blas")
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every command would compile our sources anew
+
+
+def pytest_collection_finish():
+    gc.freeze()  # what has been imported is never garbage
 
 
 @pytest.fixture(scope="session", autouse=True)
