@@ -75,7 +75,7 @@ def scores(entrant: Entrant, dataset: Dataset, latencies: Mapping[str, float]) -
         fingerprint=architecture.fingerprint,
         **cost(architecture)._asdict(),
         latency_ms=latencies.get(architecture.fingerprint),
-        size=architecture.size,
+        size=architecture.resize,
         seeds=[training.job.seed for training in entrant.trainings],
         fingerprints=[training.architecture.fingerprint for training in entrant.trainings],
         pretrained=bool(architecture.parent),

@@ -38,7 +38,7 @@ class NetworkRecord:
     params: int
     latency_ms: float | None = None
     size: int | None = field(default=None, metadata=_IF_SET)
-    """The side of its input in pixels. Where it is unset, that is the data's."""
+    """The side in pixels that it works at, if it first scales the data's images."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -129,7 +129,9 @@ def record_comparison(
     return later
 
 
-def record_training(run: Run, trained: Trained, exports: dict[str, Export]) -> records.TrainResults:
+def record_training(
+    run: Run, trained: Trained, exports: dict[str, Export], hardware: str = ""
+) -> records.TrainResults:
     job, outcome, _ = trained
     results = records.TrainResults(
         **_shared(run),

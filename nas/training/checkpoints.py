@@ -1,7 +1,7 @@
 """Saving a training under way, and taking it up again exactly."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -25,6 +25,7 @@ class Checkpoint:
     stops_made: int
     origins: list[str]
     latency_rates: list[float]
+    val_curve: list[tuple[int, float]] = field(default_factory=list)
 
     def write(self, path: Path) -> None:
         tensors = {
@@ -54,7 +55,7 @@ class Checkpoint:
         return Checkpoint(architecture, state, **json.loads(about["facts"]))
 
 
-_FACTS = "seconds", "stops_made", "origins", "latency_rates"
+_FACTS = "seconds", "stops_made", "origins", "latency_rates", "val_curve"
 
 
 def standalone(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
