@@ -39,7 +39,7 @@ def fit(*arguments: str, **options: Any) -> "OpenedRun":
             executor.prepare(single.job)
             training = single.run(executor)
         too_slow = run.latencies.complaint(training.architecture, run.setup.limits.latency_ms)
-        results = record_training(run, training, export(run, single.jobs))
+        results = record_training(run, training, export(run, single.jobs), executor.hardware)
         finished = open_run(run.folder).printed()
         log_training(settings.wandb, run.folder, run.config, results)
     if too_slow:

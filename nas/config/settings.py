@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from annotated_types import Ge, Gt, Le, Lt, MinLen
 from pydantic import BeforeValidator, Strict
 
+from nas.config.report import PageSettings
 from nas.config.shipping import PredictSettings, ShippingSettings
 from nas.config.wandb import WandbSettings
 from nas.data.settings import DataSettings
@@ -186,6 +187,7 @@ class TrainSettings(Settings):
     arch: str
     knobs: dict[str, Any]
     wandb: WandbSettings
+    report: PageSettings = field(default_factory=PageSettings)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -234,6 +236,7 @@ class SearchSettings(StudySettings):
     principles: PrincipleSettings
     storage: str | None
     wandb: WandbSettings
+    report: PageSettings = field(default_factory=PageSettings)
 
 
 @dataclass(frozen=True)
@@ -263,6 +266,7 @@ class ReportSettings:
 
     run: str
     wandb: WandbSettings
+    report: PageSettings
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -27,7 +27,7 @@ _FILE = "config.yaml"
 # These say where and how a run goes on, not what it is.
 _INCIDENTAL = (
     *(*PRIVATE, WAS_CUT, "run", "id", "device", "workers", "launcher", "wandb", "recipe.epochs"),
-    *("checkpoint_minutes", "hang_minutes", "claims", "only", "arch", "knobs", "weights"),
+    *("checkpoint_minutes", "hang_minutes", "claims", "only", "arch", "knobs", "weights", "report"),
 )
 # The fingerprint stands for the other data options, so the same images may come from elsewhere.
 _DATA = ("fingerprint", "size", "split_seed", *(option.name for option in fields(Augmentation)))

@@ -66,5 +66,5 @@ def plan_training(settings: TrainSettings, source: Source) -> Single:
         )
     if isinstance(design.architecture, TimmModel) and settings.recipe.auxiliary:
         setup.notes.append("a timm model is trained without auxiliary classifiers")
-    job = setup.job(design, keep_weights=True, test=True)
+    job = setup.job(design, keep_weights=True, test=True, watch_validation=True)
     return Single(setup.recording(architecture=design.key), source.name, job)

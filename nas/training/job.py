@@ -73,6 +73,8 @@ class Job:
     """Or `IMAGENET`."""
     narrowing: Narrowing | None = None
     """With it, `architecture` is only what the training starts from."""
+    watch_validation: bool = False
+    """Whether it is also validated along the way, which changes nothing in the network."""
 
     @cached_property
     def design(self) -> Design:
@@ -172,6 +174,11 @@ class Outcome:
     curve: list[float] = field(default_factory=list)
     """The training loss, averaged over equal stretches of the training."""
     narrowed: Narrowed | None = None
+    test_answers: list[int] = field(default_factory=list)
+    """The class that each test image was taken for. Earlier releases stored only `test_hits`."""
+    test_confidences: list[float] = field(default_factory=list)
+    val_curve: list[tuple[int, float]] = field(default_factory=list)
+    """With `watch_validation`, the images seen and the validation score, before the end."""
 
     def __post_init__(self) -> None:
         if self.narrowed is not None:  # JSON has made a list of it

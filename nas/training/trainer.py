@@ -21,7 +21,7 @@ from nas.training.initialization import adopt_statistics, initialized
 from nas.training.job import DIVERGED, SCRATCH, Job, Narrowed, Outcome
 from nas.training.narrowing.schedule import Stop
 from nas.training.parallel import average, rank
-from nas.training.scoring import Scores, predict
+from nas.training.scoring import Scores, accuracy_so_far, predict, validation_steps
 from nas.training.store import Store
 from nas.training.training import Training
 from search_spaces import Architecture
@@ -61,7 +61,7 @@ class Trainer:
 
         outcome = self._score(network, job, lambda: pulse(1))
         if not outcome.failure:
-            outcome = replace(outcome, curve=_curve(losses))
+            outcome = replace(outcome, curve=_curve(losses), val_curve=training.val_curve)
         if job.narrowing and not outcome.failure:
             self._store.put_architecture(network.architecture)
             images = training.step.count * job.recipe.batch_size
@@ -112,6 +112,8 @@ class Trainer:
             is_checked = stop or step.taken % _STEPS_BETWEEN_CHECKS == 0
             if is_checked and not training.network.head.bias.isfinite().all():
                 return
+            if job.watch_validation and not stop and rank() == 0:
+                self._watch_validation(job, training, pulse)
             if rank() > 0:
                 continue
             if stop and (branch := _branch_at(job, stop)):
@@ -119,6 +121,14 @@ class Trainer:
             if time.monotonic() - saved > self._checkpoint_seconds:
                 training.checkpoint().write(self._store.checkpoint(job))
                 saved = time.monotonic()
+
+    def _watch_validation(self, job: Job, training: Training, pulse: Pulse) -> None:
+        step, batch_size = training.step, job.recipe.batch_size
+        if step.taken in validation_steps(step.count, batch_size, len(self._val)):
+            score = accuracy_so_far(
+                training.network, self._val, job.balanced, lambda: pulse(step.taken / step.count)
+            )
+            training.val_curve.append((step.taken * batch_size, score))
 
     def _score(self, network: Network, job: Job, pulse: Callable[[], object]) -> Outcome:
         logits = predict(network, self._val, pulse)
@@ -134,6 +144,8 @@ class Trainer:
             test_hits="".join(map(str, test.hits.int().tolist())),
             test_balanced=test.accuracy if job.balanced else None,
             test_top5=test.top5,
+            test_answers=test.answers,
+            test_confidences=test.confidences,
         )
 
     @cached_property

@@ -36,6 +36,7 @@ class Training:
         self._latency: LatencyModel | None = None
         self.origins = saved.origins if saved else []
         """For each layer of a narrowed network, its path in the job's architecture."""
+        self.val_curve = saved.val_curve if saved else []
         if job.narrowing:
             self._plan_stops(meter, saved)
         if isinstance(start, Checkpoint):
@@ -66,6 +67,7 @@ class Training:
             self._stops_made,
             self.origins,
             self._latency.rates if self._latency else [],
+            self.val_curve,
         )
 
     @property
