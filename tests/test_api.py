@@ -13,7 +13,7 @@ import torch
 from helpers import ENVIRONMENT, Pretend, results_of
 from hydra import compose, initialize_config_dir
 from PIL import Image
-from torch.utils.data import DataLoader, Subset, TensorDataset
+from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset
 from torchvision.datasets import ImageFolder
 
 import nas
@@ -71,7 +71,7 @@ def test_keywords_mean_what_the_commands_options_do(tmp_path):
         baselines=["timm:resnet18", "a b.json"],
         **{"data.flip": True, "space.stem.stride": [2, 4]},
     )
-    assert as_arguments({"data": "cifar10"}) == ["data=cifar10"]
+    assert as_arguments({"data": "cifar10", "run": None}) == ["data=cifar10"]
     with pytest.raises(UserError, match=r"did you mean budget\.flops"):
         nas.find(space="inception_v3", budget={"flop": "20M"})
     with pytest.raises(UserError, match="seed cannot be a set"):
@@ -87,8 +87,8 @@ def test_arrays_tensors_and_data_sets_give_the_same_images():
     assert np.array_equal(first.split("train").pixels, pixels)
     assert settings_of(data=pairs[0]).data == settings_of(data=(pixels.copy(), list(labels))).data
 
-    test = pixels[:9, ::-1], labels[:9]
-    named = dataset_of({"train": pairs[1], "test": test, "classes": list("zyx"), "size": 8})
+    test, names = (pixels[:9, ::-1], labels[:9]), np.array(list("zyx"))
+    named = dataset_of({"train": pairs[1], "test": test, "classes": names, "size": 8})
     assert (named.classes, named.task.size) == (tuple("zyx"), 8)
     assert named.split("test").labels.tolist() == labels[:9].tolist()
 
@@ -100,6 +100,37 @@ def test_pictures_of_any_size_keep_their_data_sets_classes(tmp_path, write_class
     dataset = dataset_of(Subset(folder, range(len(folder))))
     assert list(dataset.classes) == folder.classes == ["10", "9", "=x"]
     assert np.sum(list(dataset.summary()["class_counts"].values()), 0).tolist() == [20, 21, 20]
+    left = dataset_of({"path": root, "exclude": ["large.png", "=x"]})
+    assert np.sum(list(left.summary()["class_counts"].values()), 0).tolist() == [20, 20]
+
+
+def test_labels_that_were_changed_do_not_take_the_old_ones_names(tmp_path, write_classes):
+    root = write_classes(tmp_path)
+
+    class Relabelled(Dataset):
+        dataset = ImageFolder(root)
+
+        def __len__(self):
+            return len(self.dataset)
+
+        def __getitem__(self, index):
+            image, label = self.dataset[index]
+            return image, int(label == 0)
+
+    assert dataset_of(Relabelled()).classes == ("0", "1")
+    signed = ImageFolder(root, target_transform=lambda label: 1 if label else -1)
+    assert dataset_of(signed).classes == ("-1", "1")
+
+
+def test_pictures_in_memory_keep_their_transparency_and_classes_of_one_name():
+    levels = np.random.default_rng(0).integers(1, 256, size=(30, 8, 8), dtype=np.uint8)
+    levels[:, 0, 0] = 0
+    pictures = [Image.fromarray(each).convert("P") for each in levels]
+    for picture in pictures:
+        picture.info["transparency"] = 0
+    dataset = dataset_of({"train": (pictures, [0, 1] * 15), "classes": ["crane", "crane"]})
+    assert dataset.classes == ("crane (0)", "crane (1)")
+    assert (dataset.split("train").pixels[:, 0, 0] == 128).all()
 
 
 @pytest.mark.parametrize(

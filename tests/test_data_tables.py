@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from data_helpers import (
     advice,
+    folders,
     lines,
     put,
     read,
@@ -123,6 +124,16 @@ def test_a_competitions_unlabelled_test_and_sample_answers_are_not_used(tmp_path
     lines(root / "sample_submission.csv", "id,label", *(f"{n},0" for n in range(12)))
     for source in (root, root / "train.csv"):
         assert used(read(source)) == {f"train_images/{n}.png": str(n % 2) for n in range(12)}
+
+
+def test_the_other_splits_table_is_found_where_a_name_has_train_in_it_twice(tmp_path):
+    folders(tmp_path, "a", "b")
+    for split, numbers in (("train", range(6)), ("test", (6, 7))):
+        rows = (f"{name}/{n}.png,{name}" for name in "ab" for n in numbers)
+        lines(tmp_path / f"strain_{split}.csv", "path,label", *rows)
+    splits = used(read(tmp_path / "strain_train.csv"), "split")
+    tested = {name for name, split in splits.items() if split == "test"}
+    assert tested == {"a/6.png", "a/7.png", "b/6.png", "b/7.png"}
 
 
 def test_columns_without_names_are_offered_by_number(root):

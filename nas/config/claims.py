@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from nas.config.files import CONF, read_yaml
+from nas.config.options import dotted
 from nas.config.settings import AblateSettings, Rates, RecipeSettings
 from nas.config.validation import validate
 from nas.errors import UserError, some, users_fault
@@ -104,14 +105,10 @@ def _claim(name: str, written: Any, space: Space, recipe: RecipeSettings) -> Cla
     return Claim(name, str(written.get("claim", name)), variants, rates)
 
 
-def _flat(changes: Any, prefix: str = "") -> dict[str, Any]:
+def _flat(changes: Any) -> dict[str, Any]:
     """`stages: {depth: 2}` and `stages.depth: 2` mean the same."""
-    if not isinstance(changes := {} if changes is None else changes, Mapping):
+    if not isinstance(changes, Mapping | None):
         raise ValueError(
             f"write changes as {{stages.depth: 2, recipe.dropout: 0.2}}, not {changes!r}"
         )
-    flat: dict[str, Any] = {}
-    for name, value in changes.items():
-        option = f"{prefix}{name}"
-        flat |= _flat(value, f"{option}.") if isinstance(value, Mapping) else {option: value}
-    return flat
+    return {name: value for name, value in dotted(changes or {}).items() if value != {}}

@@ -18,7 +18,8 @@ _SPLITS = ("train", "val", "test")
 
 def as_arguments(keywords: Mapping[str, Any]) -> list[str]:
     """A dictionary stands for a section, and its `name` for the choice of that config group."""
-    options = dict(keywords)
+    # These two cannot be null, so None leaves them to their defaults.
+    options = {n: v for n, v in keywords.items() if v is not None or n not in ("run", "data")}
     arguments = []
     if folder := options.pop("config_dir", None):
         arguments.append(f"{CONFIG_DIR}={os.fspath(folder)}")
@@ -32,10 +33,7 @@ def as_arguments(keywords: Mapping[str, Any]) -> list[str]:
 def _data(data: Any, cache: Any, folder: Any) -> Any:
     """`data` as a group's choice or a section. Images in memory are written to the cache."""
     if isinstance(data, str | os.PathLike):
-        text = os.fspath(data)
-        is_choice = isinstance(data, str) and text in choices("data")
-        is_choice |= bool(folder) and Path(folder or "", "data", f"{text}.yaml").is_file()
-        return text if is_choice or text.lower().endswith((".yaml", ".yml")) else {"path": text}
+        return data if _is_data_choice(data, folder) else {"path": data}
     section = dict(data) if isinstance(data, Mapping) else {"train": data}
     if not isinstance(section.get("path", ""), str | os.PathLike):
         section["train"] = section.pop("path")
@@ -43,9 +41,17 @@ def _data(data: Any, cache: Any, folder: Any) -> Any:
         from nas.data.memory import write_images
 
         cache = section.get("cache") or cache or compose_groups({}, {})["data"]["cache"]
-        names = section.pop("classes") if isinstance(section.get("classes"), list | tuple) else None
+        is_file = isinstance(section.get("classes"), str | os.PathLike | None)
+        names = None if is_file else list(section.pop("classes"))
         section = write_images(splits, names, Path(cache).expanduser().absolute()) | section
     return section
+
+
+def _is_data_choice(data: str | os.PathLike[str], folder: Any) -> bool:
+    """Whether it names a built-in set or a file of the group, and so is no path to images."""
+    if data in choices("data") or Path(data).suffix.lower() in (".yaml", ".yml"):
+        return True
+    return bool(folder) and Path(folder, "data", f"{data}.yaml").expanduser().is_file()
 
 
 def _arguments(name: str, value: Any) -> Iterator[str]:

@@ -38,13 +38,15 @@ def _types(kind: Any, prefix: str = "") -> Iterator[tuple[str, object]]:
             yield from _types(option.type, f"{prefix}{option.name}.")
 
 
-def dotted(section: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
-    """The names of all values in nested dictionaries."""
+def dotted(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """All values in nested dictionaries, by names such as `recipe.dropout`."""
+    values: dict[str, Any] = {}
     for key, value in section.items():
         if isinstance(value, Mapping) and value:
-            yield from dotted(value, f"{prefix}{key}.")
+            values |= dotted(value, f"{prefix}{key}.")
         else:
-            yield f"{prefix}{key}"
+            values[f"{prefix}{key}"] = value
+    return values
 
 
 def check_name(

@@ -14,7 +14,7 @@ from nas.data.archives import open_archive
 from nas.data.arrays import list_built_in, list_npz
 from nas.data.directory import UNREAD_TABLES, likely_tables, list_tree, note_unlisted
 from nas.data.labelling import NoPictureColumn, list_rows, read_rows
-from nas.data.listing import Found, split_in
+from nas.data.listing import SPLIT_NAMES, Found, split_in
 from nas.data.locating import Locator
 from nas.data.settings import DataSettings
 from nas.data.tables import TABLE_SUFFIXES, has_suffix
@@ -172,9 +172,14 @@ def _other_splits(table: Path) -> list[Path]:
     """Beside `train.txt`, the lists whose names differ from it only in the split."""
     if split_in(table.stem) != "train":
         return []
-    start, end = re.split("(?i)train(?:ing)?", table.name, maxsplit=1)
-    sibling = re.compile(f"{re.escape(start)}(val(id(ation)?)?|test(ing)?){re.escape(end)}", re.I)
-    return sorted(path for path in table.parent.iterdir() if sibling.fullmatch(path.name))
+    name = table.name.lower()
+    siblings = {
+        name[: found.start()] + word + name[found.end() :]
+        for found in re.finditer("train(ing)?", name)  # `strain_train.csv` has two
+        for word, split in SPLIT_NAMES.items()
+        if split != "train"
+    }
+    return sorted(path for path in table.parent.iterdir() if path.name.lower() in siblings)
 
 
 def _pictures_beside(listed: list[str], root: Path) -> list[str]:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from nas.data.arrays import class_names, distinct
 from nas.errors import UserError
 
 _FORMS = "give a path, a pair (images, labels), or a Dataset of (image, label) pairs"
@@ -28,7 +29,7 @@ def write_images(
     """
     if "train" not in splits:
         raise UserError("data has no train split")
-    names = [str(name) for name in classes or _classes_of(splits["train"])]
+    names = distinct([str(name) for name in classes or _classes_of(splits["train"])])
     examples = {split: _examples(source) for split, source in splits.items()}
     if (first := next(examples["train"], None)) is None:
         raise UserError("data has no images")
@@ -46,9 +47,12 @@ def write_images(
 
 
 def _classes_of(source: Any) -> Sequence[str]:
-    while not hasattr(source, "classes") and hasattr(source, "dataset"):  # as a `Subset` has
-        source = source.dataset
-    return list(getattr(source, "classes", ()))
+    """Its own names for its labels. Those of a data set whose labels it changes would be wrong."""
+    from torch.utils.data import Subset
+
+    if isinstance(source, Subset):
+        return _classes_of(source.dataset)
+    return [] if getattr(source, "target_transform", None) else list(getattr(source, "classes", ()))
 
 
 def _examples(source: Any) -> Iterator[_Example]:
@@ -95,7 +99,8 @@ def _write_arrays(
     for name, array in arrays.items():
         if array.dtype == object:
             raise UserError(f"data's {name} is neither numbers nor text; {_FORMS}")
-        digest.update(f"{name}{array.shape}{array.dtype}".encode() + array.tobytes())
+        digest.update(f"{name}{array.shape}{array.dtype}".encode())
+        digest.update(np.ascontiguousarray(array).data)
     np.savez(folder / "images.npz", **arrays)
     return {"path": "images.npz"}
 
@@ -104,24 +109,27 @@ def _write_pictures(
     folder: Path, examples: Mapping[str, Iterator[_Example]], names: list[str], digest: Any
 ) -> dict[str, str]:
     """Pictures may have any sizes, so each becomes a file, and a table has their labels."""
-    from nas.data.arrays import class_names
-
-    rows = []
+    paths, labels = [], []
     for split, own in examples.items():
         (folder / split).mkdir()
         for number, (image, label) in enumerate(own):
             if not isinstance(image, Image.Image):
                 raise UserError("data mixes PIL images with arrays; give all as one or the other")
             image = ImageOps.exif_transpose(image)
-            path = folder / split / f"{number}.tif"  # which holds every mode without loss
-            image.save(path, compression="tiff_lzw")
-            (name,) = class_names([_array(label).tolist()], names)
-            rows.append((f"{split}/{path.name}", name, split))
-            digest.update(repr(rows[-1]).encode() + path.read_bytes())
+            if image.has_transparency_data:  # a TIFF has no transparent colour, only alpha
+                image = image.convert("RGBA")
+            paths.append(f"{split}/{number}.tif")  # which holds every mode without loss
+            labels.append(_array(label).tolist())
+            image.save(folder / paths[-1], compression="tiff_lzw")
+            digest.update(
+                repr((paths[-1], labels[-1])).encode() + (folder / paths[-1]).read_bytes()
+            )
+    labels, splits = class_names(labels, names), [path.partition("/")[0] for path in paths]
     with (folder / "labels.csv").open("w", encoding="utf-8", newline="") as file:
+        rows = zip(paths, labels, splits, strict=True)
         csv.writer(file).writerows([("path", "label", "split"), *rows])
     if not names:
         return {"path": "labels.csv"}
-    present = {name for _, name, _ in rows}
+    present = set(labels)
     (folder / "classes.txt").write_text("\n".join(n for n in names if n in present), "utf-8")
     return {"path": "labels.csv", "classes": "classes.txt"}

@@ -67,7 +67,7 @@ class Exclusion:
 
     def __init__(self, globs: str) -> None:
         if re.fullmatch(r"\[[^\[\]]{2,}\]", globs):  # written as a list, like other options
-            globs = globs[1:-1]
+            globs = ",".join(text.strip(" \"'") for text in globs[1:-1].split(","))
         self.globs = [text.strip() for text in re.split(r",(?![^\[]*\])", globs) if text.strip()]
         names, paths = [], []
         for text in self.globs:
