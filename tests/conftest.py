@@ -1,21 +1,24 @@
 import gc
 import os
-from copy import copy
+from copy import copy, deepcopy
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 from helpers import randomize_norms, results_of
+from hydra.core.global_hydra import GlobalHydra
 from hypothesis import HealthCheck, settings
 from PIL import Image
 from threadpoolctl import threadpool_limits
 
 import nas
+from nas.config import compose
 from nas.errors import UserError
 from nas.machine import collect_rarely
 from nas.network import pretrained
 from nas.starts import Scratch
+from nas.workers.here import working_here
 from search_spaces import Space, cost
 
 settings.register_profile(
@@ -54,21 +57,39 @@ def no_waiting():
         yield
 
 
+def remembering(function, key, copied=copy):
+    """The function, called once for each `key` of its arguments other than None."""
+    answers = {}
+
+    def remembered(*arguments, **options):
+        if (known := key(*arguments, **options)) is None:
+            return function(*arguments, **options)
+        if known not in answers:
+            answers[known] = function(*arguments, **options)
+        return copied(answers[known])
+
+    return remembered
+
+
+@pytest.fixture(scope="session", autouse=True)
+def each_config_composed_once():
+    """Hydra takes a tenth of a second, and hundreds of tests differ in their paths alone."""
+
+    def of_options(groups, values, folder=None):
+        has_own_files = folder or any("." in choice for choice in groups.values())
+        if has_own_files or GlobalHydra.instance().is_initialized():
+            return None
+        return repr((groups, values, os.environ.get("XDG_CACHE_HOME")))
+
+    with pytest.MonkeyPatch.context() as patch:
+        once = remembering(compose.compose_groups, of_options, deepcopy)
+        patch.setattr(compose, "compose_groups", once)
+        yield
+
+
 @pytest.fixture(scope="session", autouse=True)
 def each_width_solved_once():
     """Most searches of the tests draw the same points, and the answers are pure functions."""
-
-    def remembering(function, key):
-        answers = {}
-
-        def remembered(*arguments, **options):
-            if (known := key(*arguments, **options)) is None:
-                return function(*arguments, **options)
-            if known not in answers:
-                answers[known] = function(*arguments, **options)
-            return copy(answers[known])
-
-        return remembered
 
     def of_space(space, *arguments, **options):
         return repr((space.family.name, space.ranges, arguments, options))
@@ -130,6 +151,16 @@ def search(tmp_path, monkeypatch, write_classes):
         return results
 
     return run
+
+
+@pytest.fixture
+def training_here(monkeypatch):
+    """Real trainings in this process, which take less time than a worker does to start."""
+
+    def open_workers(setup, store):
+        return working_here(setup.dataset, "cpu", store, checkpoint_seconds=120)
+
+    monkeypatch.setattr("nas.run.run.open_workers", open_workers)
 
 
 @pytest.fixture

@@ -1,5 +1,5 @@
 import pytest
-from helpers import DENSE, Pretend, command, results_of
+from helpers import DENSE, Pretend, results_of
 from PIL import Image
 
 from nas.ablate import main
@@ -104,9 +104,10 @@ def test_bad_claims_are_named(ablate, text, message):
         ablate(Pretend(), claims=text)
 
 
-def test_the_command_prints_a_table_and_draws_it(colours, tmp_path):
+def test_the_command_prints_a_table_and_draws_it(colours, tmp_path, training_here, capsys):
     options = "+space=inception_v1", "only=[auxiliary]", f"run={tmp_path}", "workers=1"
-    printed = command("ablate", *colours, *options).stdout
+    main(*colours, *options)
+    printed = capsys.readouterr().out
     for row in results_of(tmp_path)["claims"][0]["variants"]:
         (line,) = [line for line in printed.splitlines() if line.startswith(f"  {row['name']} ")]
         assert row.get("verdict", "control") in line

@@ -87,6 +87,9 @@ def test_arrays_tensors_and_data_sets_give_the_same_images():
     assert np.array_equal(first.split("train").pixels, pixels)
     assert settings_of(data=pairs[0]).data == settings_of(data=(pixels.copy(), list(labels))).data
 
+    scaled = settings_of(data=(tensors / 255, labels)).data
+    assert "from 0 to 1 become black to white" in load_dataset(scaled, 64)[1][-1]
+
     test, names = (pixels[:9, ::-1], labels[:9]), np.array(list("zyx"))
     named = dataset_of({"train": pairs[1], "test": test, "classes": names, "size": 8})
     assert (named.classes, named.task.size) == (tuple("zyx"), 8)

@@ -4,7 +4,7 @@ import sys
 from dataclasses import replace
 
 import pytest
-from helpers import PROJECT, Pretend, command, plan_for
+from helpers import PROJECT, Pretend, plan_for
 
 from nas import compare
 from nas.config.architectures import Source
@@ -57,9 +57,12 @@ def test_the_manuals_family_is_searched_continued_and_compared(search, example, 
     assert len(read_results(run).comparisons) == 1
 
     example.with_suffix(".py").unlink()
-    command("report", f"run={run}")
-    load = f"import nas; print(nas.load({str(run / 'export/best')!r}).classes)"
-    assert "blue" in subprocess.check_output([sys.executable, "-c", load], text=True, cwd=PROJECT)
+    program = (  # for a process that has never seen the family
+        f"import nas.report; nas.report.main({f'run={run}'!r});"
+        f"print(nas.load({str(run / 'export/best')!r}).classes)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True, cwd=PROJECT)
+    assert printed.endswith("['blue', 'green', 'red']\n")
 
 
 def test_claims_can_be_about_its_knobs(example, tmp_path):

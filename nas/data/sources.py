@@ -89,6 +89,8 @@ def store(
     notes += splits.notes
     if decoded.window and tuple(decoded.window) != WHOLE_RANGE:
         low, high = decoded.window
+        if high - low > 1:  # the window of 0 to 1 reaches half a level beyond them
+            low, high = round(low, 2) or 0, round(high, 2)
         notes.append(f"the pixels' values from {low:g} to {high:g} become black to white")
     write_json(folder / "notes.json", notes)
 
