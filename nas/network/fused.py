@@ -53,15 +53,17 @@ class Fused:
         auxiliary: Mapping[int, Network] = {},
         dropout: float = 0.0,
         probes: Mapping[nn.Module, Probe] = {},
+        resizes: bool = True,
     ) -> None:
         """`auxiliary` has further classifiers, by the index of the block that each one reads.
 
         A `momentum` of 0 freezes the network's statistics. `probes` watch the input of a
-        convolution or of the classifier, or the output of a residual block's body.
+        convolution or of the classifier, or the output of a residual block's body. Without
+        `resizes`, images come at the side that the network is to train at.
         """
         self.parameters = FlatParameters(nn.ModuleList([network, *auxiliary.values()]), dtype)
         self._layout, self._dtype, self._dropout = layout, dtype, dropout
-        self._resized = network.resized
+        self._resized = network.resized if resizes else nn.Identity()
         blocks, trunk = _blocks(network), _Fuser(self.parameters, layout, momentum, probes)
         # The trunk is cut wherever something reads it.
         read = sorted({*auxiliary, len(blocks) - 1})
@@ -142,7 +144,9 @@ class _Fuser:
                 return self._branches([list(branch.children()) for branch in layer])
             case plain.Shares():
                 chains = [self._chain(branch.children()) for branch in layer]
-                return self._side_by_side(partial(layout.part, widths=layer.widths), chains)
+                bodies, pending = self._side_by_side(chains)
+                share_out = partial(layout.part, widths=layer.widths, passing=_empty(bodies))
+                return _Open([partial(_fork, layout, share_out, bodies, _empty(bodies))], pending)
             case plain.Shortcut():
                 body, node = [self.operation(layer.body), *self.probing(layer)], layer.node
                 return _Open([lambda x: plain.add(x, _run(body, x), node)], [])
@@ -157,11 +161,6 @@ class _Fuser:
         entry = self._convolution(shared) if shared else []
         widths, layout = [opener.conv.out_channels for opener in shared], self._layout
 
-        def hand_out(x: Tensor) -> list[Tensor]:
-            merged = _run(entry, x)
-            pieces = iter(layout.part(merged, widths) if len(shared) > 1 else [merged])
-            return [x if opener is None else next(pieces) for opener in openers]
-
         chains = []
         for branch, opener in zip(branches, openers, strict=True):
             if opener is None:
@@ -170,19 +169,27 @@ class _Fuser:
                 at = branch.index(opener)
                 moved = self._chain(branch[:at]).operations
                 chains.append(self._chain(branch[at + 1 :], _Open(moved, [opener])))
-        return self._side_by_side(hand_out, chains)
+        bodies, pending = self._side_by_side(chains)
+        parted = [i for i, opener in enumerate(openers) if opener is not None and len(shared) > 1]
+        passing = _empty([bodies[index] for index in parted])
+
+        def hand_out(x: Tensor) -> list[Tensor]:
+            merged = _run(entry, x)
+            pieces = iter(layout.part(merged, widths, passing) if parted else [merged])
+            return [x if opener is None else next(pieces) for opener in openers]
+
+        fork = partial(_fork, layout, hand_out, bodies, [parted[index] for index in passing])
+        return _Open([fork], pending)
 
     def _side_by_side(
-        self, hand_out: Callable[[Tensor], Sequence[Tensor]], chains: Sequence[_Open]
-    ) -> _Open:
+        self, chains: Sequence[_Open]
+    ) -> tuple[list[list[Operation]], list[ConvLayer]]:
+        """Each chain's own operations, and the convolutions that are closed after the join."""
         pending = [layer for chain in chains for layer in chain.pending]
         endings = {(layer.node.norm, layer.node.activation) for layer in pending}
         if len(endings) == 1 and all(chain.pending for chain in chains):
-            bodies = [chain.operations for chain in chains]
-        else:
-            bodies, pending = list(map(self._close, chains)), []
-        layout = self._layout
-        return _Open([lambda x: layout.join(list(map(_run, bodies, hand_out(x))))], pending)
+            return [chain.operations for chain in chains], pending
+        return list(map(self._close, chains)), []
 
     def _convolution(self, layers: Sequence[ConvLayer]) -> list[Operation]:
         """Several layers are 1x1 convolutions of one input."""
@@ -244,6 +251,20 @@ class _Probed(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[None, None, Tensor]:
         context.probe(context.layout.products(*context.saved_tensors, gradient))
         return None, None, gradient
+
+
+def _fork(
+    layout: Layout,
+    hand_out: Callable[[Tensor], Sequence[Tensor]],
+    bodies: Sequence[Sequence[Operation]],
+    passing: Sequence[int],
+    x: Tensor,
+) -> Tensor:
+    return layout.join(list(map(_run, bodies, hand_out(x))), passing)
+
+
+def _empty(bodies: Sequence[Sequence[Operation]]) -> list[int]:
+    return [index for index, body in enumerate(bodies) if not body]
 
 
 def _gate(layout: Layout, factors: Operation, x: Tensor) -> Tensor:

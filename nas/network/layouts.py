@@ -5,7 +5,7 @@ of an average pool never gets channels-last data, since it is reported to be wro
 (pytorch/pytorch#188344) and MPS (#175190). On MPS nothing at all is channels-last.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -93,19 +93,27 @@ class Layout:
         """The mean over the grid, as [batch, channels]."""
         return x.mean((2, 3), dtype=dtype)
 
-    def join(self, pieces: Sequence[Tensor]) -> Tensor:
-        """Concatenation, whose gradient is packed: strided ones miss the fast kernels."""
-        return _Join.apply(self, *pieces)
+    def join(self, pieces: Sequence[Tensor], passing: Collection[int] = ()) -> Tensor:
+        """Concatenation, whose gradient is packed: strided ones miss the fast kernels.
 
-    def part(self, x: Tensor, widths: Sequence[int]) -> tuple[Tensor, ...]:
-        """The reverse of `join`."""
-        return _Part.apply(self, x, widths)
+        `passing` has the indices of the pieces that come straight from `part`, and need no packing.
+        """
+        return _Join.apply(self, passing, *pieces)
+
+    def part(
+        self, x: Tensor, widths: Sequence[int], passing: Collection[int] = ()
+    ) -> tuple[Tensor, ...]:
+        """The reverse of `join`. The `passing` pieces go straight to one."""
+        return _Part.apply(self, x, widths, passing)
 
     def _joined(self, pieces: Sequence[Tensor]) -> Tensor:
         return self.pack(torch.cat([piece.movedim(1, -1) for piece in pieces], -1).movedim(-1, 1))
 
-    def _parted(self, x: Tensor, widths: Sequence[int]) -> tuple[Tensor, ...]:
-        return tuple(self.pack(piece.clone()) for piece in x.split(list(widths), 1))
+    def _parted(
+        self, x: Tensor, widths: Sequence[int], passing: Collection[int]
+    ) -> tuple[Tensor, ...]:
+        pieces = enumerate(x.split(list(widths), 1))
+        return tuple(piece if i in passing else self.pack(piece.clone()) for i, piece in pieces)
 
 
 def central_taps(kernel: Tensor, size: tuple[int, int], rows_axis: int = 2) -> Tensor:
@@ -132,26 +140,29 @@ class _Join(torch.autograd.Function):
     """`Layout.join`, whose gradient is a parting."""
 
     @staticmethod
-    def forward(context: Any, layout: Layout, *pieces: Tensor) -> Tensor:
+    def forward(context: Any, layout: Layout, passing: Collection[int], *pieces: Tensor) -> Tensor:
+        context.passing = passing
         context.layout, context.widths = layout, [piece.shape[1] for piece in pieces]
         return layout._joined(pieces).detach()  # autograd forbids changing a view in place
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *context.layout._parted(gradient, context.widths)
+        return None, None, *context.layout._parted(gradient, context.widths, context.passing)
 
 
 class _Part(torch.autograd.Function):
     """`Layout.part`, whose gradient is a joining."""
 
     @staticmethod
-    def forward(context: Any, layout: Layout, x: Tensor, widths: list[int]) -> tuple[Tensor, ...]:
+    def forward(
+        context: Any, layout: Layout, x: Tensor, widths: list[int], passing: Collection[int]
+    ) -> tuple[Tensor, ...]:
         context.layout = layout
-        return tuple(piece.detach() for piece in layout._parted(x, widths))
+        return tuple(piece.detach() for piece in layout._parted(x, widths, passing))
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[None, Tensor, None]:
-        return None, context.layout._joined(gradients), None
+    def backward(context: Any, *gradients: Tensor) -> tuple[None, Tensor, None, None]:
+        return None, context.layout._joined(gradients), None, None
 
 
 class _Smooth(torch.autograd.Function):

@@ -1,6 +1,6 @@
 """The layouts of an x86 CPU: dense convolutions by oneDNN, and all else by our own kernels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -54,8 +54,10 @@ class Compiled(Layout):
     def _joined(self, pieces: Sequence[Tensor]) -> Tensor:
         return channels.joined(pieces)
 
-    def _parted(self, x: Tensor, widths: Sequence[int]) -> tuple[Tensor, ...]:
-        return channels.parted(x, widths)
+    def _parted(
+        self, x: Tensor, widths: Sequence[int], passing: Collection[int]
+    ) -> tuple[Tensor, ...]:
+        return channels.parted(x, widths)  # `joined` reads packed pieces only
 
 
 @dataclass(frozen=True, kw_only=True)
