@@ -1,12 +1,12 @@
 """What a CUDA graph needs of the step, checked without a GPU, and the graph itself on one."""
 
-from contextlib import contextmanager
 from dataclasses import replace
-from unittest.mock import MagicMock, Mock
+from unittest.mock import Mock
 
 import pytest
 import torch
 from helpers import RECIPES, SPACES, noise
+from meta_device import meta_device
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -80,15 +80,6 @@ def test_every_step_is_the_same_kernels_and_reads_nothing_back(gpu_layout, recip
         assert forbidden not in names
 
 
-@pytest.mark.parametrize("tree", [ARCHITECTURE, MOBILE], ids=["dense", "mobile"])
-def test_the_step_runs_on_the_meta_device_where_no_value_exists(monkeypatch, tree):
-    monkeypatch.setattr(torch.optim, "AdamW", MagicMock())  # no meta kernel; the trace covers it
-    network, step = start("fast", "meta", torch.bfloat16, steps=2, tree=tree)
-    for _ in range(step.count):
-        step()
-    assert weights(network).is_meta
-
-
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_an_overflow_in_fp16_skips_the_step(gpu_layout, recipe):
     network, step = start(recipe, "cpu", torch.float16)
@@ -96,41 +87,31 @@ def test_an_overflow_in_fp16_skips_the_step(gpu_layout, recipe):
     step._scaler = torch.amp.GradScaler("cpu", 2.0**40)
     step()
     assert torch.equal(weights(network), before)
-    step.reset_scaler()
+    step._scaler = torch.amp.GradScaler("cpu", 2.0**10)
     step()
     assert weights(network).isfinite().all()
     assert not torch.equal(weights(network)[:1000], before[:1000])
 
 
-@pytest.fixture
-def pretend_cuda(monkeypatch):
-    for name in ("current_stream", "default_stream", "CUDAGraph"):
-        monkeypatch.setattr(torch.cuda, name, Mock())
-    monkeypatch.setattr(GraphedStep, "_has_failed", False)
-
-
-def test_a_captured_step_is_replayed(pretend_cuda, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "graph", contextmanager(lambda *_, **__: (yield)))
-    step = Mock()
-    graphed = GraphedStep(step)
-    for _ in range(10):
-        graphed()
+@pytest.mark.parametrize("is_allowed", [True, False])
+def test_a_step_is_captured_once_unless_graphs_have_failed(monkeypatch, is_allowed):
+    monkeypatch.setattr(GraphedStep, "is_allowed", is_allowed)
+    with meta_device() as gpu:
+        graphed = GraphedStep(step := Mock())
+        for _ in range(10):
+            graphed()
     assert step.load.call_count == 10
-    assert (step.compute.call_count, graphed.graph.replay.call_count) == (
-        EAGER_STEPS + 1,
-        10 - EAGER_STEPS,
-    )
+    assert step.compute.call_count == (EAGER_STEPS + 1 if is_allowed else 10)
+    assert [graph.replays for graph in gpu.graphs] == [10 - EAGER_STEPS] * is_allowed
 
 
-def test_a_failed_capture_continues_eagerly_and_says_so(pretend_cuda, monkeypatch, capsys):
-    monkeypatch.setattr(torch.cuda, "graph", Mock(side_effect=RuntimeError("not permitted")))
-    (eager, step), (network, other) = (start("fast", "cpu", torch.float32) for _ in range(2))
-    graphed = GraphedStep(other)
-    for _ in range(step.count):
-        step()
-        graphed()
-    assert torch.equal(weights(network), weights(eager))
-    assert capsys.readouterr().err.count("capture failed (not permitted); training eagerly") == 1
+def test_running_out_of_memory_is_no_failure_of_the_capture():
+    step = Mock()
+    step.compute.side_effect = [None] * EAGER_STEPS + [torch.OutOfMemoryError()]
+    with meta_device(), pytest.raises(torch.OutOfMemoryError):
+        graphed = GraphedStep(step)
+        for _ in range(10):
+            graphed()
 
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

@@ -15,10 +15,12 @@ from helpers import RECIPES
 
 from nas.data.augmentation import Augmentation
 from nas.errors import UserError
+from nas.training.faults import CaptureError
+from nas.training.graphs import GraphedStep
 from nas.training.job import Job, Outcome
 from nas.workers import worker
 from nas.workers.mailbox import Mailbox
-from nas.workers.pool import open_pool
+from nas.workers.pool import Pool, open_pool
 from search_spaces import reference
 
 JOB = Job(reference("inception_v1", size=8, width=0.02), "", Augmentation(), RECIPES["fast"], 1, 0)
@@ -135,6 +137,31 @@ def test_preemption_uses_up_no_attempt(run_jobs):
         return attempt
 
     assert run_jobs(behave, ["unlucky"])["unlucky"].val_accuracy == 5
+
+
+def test_after_a_failed_capture_a_new_worker_trains_without_graphs(run_jobs, tmp_path):
+    def behave(name, attempt, pulse):
+        if GraphedStep.is_allowed:
+            raise CaptureError("capture failed")
+        return 1 / (attempt - 2)  # so the job also needs its own second attempt
+
+    assert run_jobs(behave, ["a"], ["cpu"])["a"].val_accuracy == 1
+    assert (tmp_path / "faults.log").read_text().count("new workers train without graphs") == 1
+
+
+@pytest.mark.parametrize(
+    ("devices", "shares_devices", "at_once"),
+    [
+        (["cpu"] * 3, True, 3),
+        (["cuda:0", "cuda:1"] * 3, True, 2),
+        (["mps"] * 2, True, 1),
+        (["cuda"] * 4, False, 4),
+    ],
+)
+def test_workers_on_one_gpu_are_timed_as_one(tmp_path, devices, shares_devices, at_once):
+    pool = Pool(Mock(devices=devices, shares_devices=shares_devices), tmp_path, {}, 60)
+    pool.wait = lambda _: [(JOB, Outcome(JOB.images / 100))]
+    assert pool.images_per_second(JOB) == pytest.approx(100 * at_once)
 
 
 def test_a_full_disk_stops_the_run_and_fails_no_job(run_jobs):

@@ -257,6 +257,7 @@ def test_auto_prefers_cuda_then_a_working_mps(monkeypatch):
     assert choice.choose_device("auto", recipe) == "mps"
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(choice, "failure_in_a_new_process", lambda *_: None)
     assert choice.choose_device("auto", recipe) == "cuda"
     with pytest.raises(UserError, match="sees 1 CUDA"):
         choice.choose_device("cuda:1", recipe)

@@ -136,7 +136,7 @@ class Source:
 
     def _at(self, task: Task, width: float) -> Architecture:
         if not isinstance(self.stored, Architecture):
-            return assemble(self._space.knobs({}, task), task, width)
+            return self._space.untrimmed({}, task, width)
         tree = replace(self.stored, size=task.size, channels=task.channels, head=Head(task.classes))
         tree = tree if task.batch_norm else without_norm(tree)
         tree = tree if width == 1 else at_width(tree, width)

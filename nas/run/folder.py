@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,10 +15,13 @@ from nas.files import remove_partials, staged_folder
 RESULTS, PROGRESS, EARLIER = "results.json", "progress.json", "earlier"
 JOURNAL, COMPARISONS = "study.log", "comparisons"
 _VIEWS = (RESULTS, "report.html", "trials.csv", "front.png")
+_WSL = "https://learn.microsoft.com/windows/wsl/install"
 
 
 @contextmanager
 def locked(run: Path) -> Iterator[None]:
+    if sys.platform == "win32":  # files that one process reads could not be replaced by another
+        raise UserError(f"training needs Linux or macOS; on Windows, use WSL: {_WSL}")
     run.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(run / ".lock").acquire(timeout=0)

@@ -3,11 +3,11 @@
 A trial-sized step is a thousand kernels that each take less time to run than to launch.
 """
 
-import sys
 from typing import ClassVar
 
 import torch
 
+from nas.training.faults import CaptureError, is_out_of_memory
 from nas.training.step import Step
 
 # Eager steps come first, for the libraries to pick kernels and the optimizers to make their state.
@@ -17,7 +17,8 @@ EAGER_STEPS = 3
 class GraphedStep:
     """Called like the step it wraps, and trains the same."""
 
-    _has_failed: ClassVar[bool] = False
+    is_allowed: ClassVar[bool] = True
+    """False in the processes that take over after a `CaptureError`."""
 
     def __init__(self, step: Step) -> None:
         self.graph: torch.cuda.CUDAGraph | None = None
@@ -30,7 +31,7 @@ class GraphedStep:
 
     def __call__(self) -> None:
         self._step.load()
-        if self._calls == EAGER_STEPS and not GraphedStep._has_failed:
+        if self._calls == EAGER_STEPS and GraphedStep.is_allowed:
             self._capture()
         self._calls += 1
         if self.graph is None:
@@ -44,12 +45,10 @@ class GraphedStep:
             # Capturing records the kernels without running them, so it is not a step.
             with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
                 self._step.compute()
-        except torch.OutOfMemoryError:
-            raise  # no reason to do without graphs from now on
         except RuntimeError as error:
-            GraphedStep._has_failed = True
-            self._step.reset_scaler()
+            if is_out_of_memory(error):
+                raise  # no reason to do without graphs from now on
+            # Ending a broken capture raises an error of its own, which hides the first.
             reason = str(error.__context__ or error).partition("\n")[0]
-            print(f"\nCUDA graph capture failed ({reason}); training eagerly.", file=sys.stderr)
-        else:
-            self.graph = graph
+            raise CaptureError(f"CUDA graph capture failed ({reason})") from error
+        self.graph = graph

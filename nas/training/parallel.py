@@ -63,6 +63,15 @@ def average(tensors: Iterable[Tensor]) -> None:
             tensor /= world_size()
 
 
+def anywhere(condition: bool) -> bool:
+    """Whether it holds in any of the processes. No GPU is waited for."""
+    if world_size() == 1:
+        return condition
+    count = torch.tensor(int(condition))
+    distributed.all_reduce(count)
+    return bool(count)
+
+
 def from_first(value: T) -> T:
     """The first process's value, once that process has come this far."""
     values = [value]

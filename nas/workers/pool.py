@@ -21,6 +21,7 @@ from nas.workers.mailbox import Mailbox, Message, Silence
 _LOG = "faults.log"
 _LEASE_RENEWAL = 5
 _PAUSE_AFTER_REFUSAL = 120
+_SAVING_SECONDS = 20  # schedulers kill half a minute after their SIGTERM
 _FAILED_STARTS = 3  # for each worker, in a row
 
 
@@ -44,6 +45,10 @@ class _Worker:
     is_ready: bool = False
     orders: int = 0
     attempt: _Attempt | None = None
+
+    def is_training(self) -> bool:
+        """By its last message. One that was only just given its job has nothing to lose."""
+        return self.mailbox.read("status").get("state") == "working" and self.process.is_alive()
 
 
 @dataclass(eq=False)
@@ -113,7 +118,19 @@ class Pool:
         ((_, outcome),) = finished
         if outcome.failure:
             raise UserError(f"a few steps of a typical training failed: {outcome.failure}")
-        return len(self._slots) * job.images / outcome.seconds
+        devices = [slot.device for slot in self._slots]
+        # Workers on a CPU have cores of their own, while those on one GPU take turns.
+        take_turns = self._launcher.shares_devices and devices[0] != "cpu"
+        return len(set(devices) if take_turns else devices) * job.images / outcome.seconds
+
+    def save_trainings(self) -> None:
+        """Have each training under way leave a checkpoint, and wait a little for that."""
+        busy = [w for w in self._workers if w.attempt and not w.attempt.time_only]
+        for worker in busy:
+            worker.mailbox.post("order", stop=True)
+        deadline = time.monotonic() + _SAVING_SECONDS
+        while any(worker.is_training() for worker in busy) and time.monotonic() < deadline:
+            time.sleep(self._launcher.poll_seconds)
 
     def close(self) -> None:
         self._stop(self._slots)
@@ -185,6 +202,10 @@ class Pool:
             raise OSError(status["reason"])
         if state == "stopped":
             self._lose(slot, worker, "a worker was asked to stop", counts=False)
+        elif state == "capture":
+            self._setup["graphs"] = False
+            reason = f"{status['reason']}, so new workers train without graphs"
+            self._lose(slot, worker, reason, status["trace"], counts=False)
         elif state in ("error", "memory"):
             self._lose(slot, worker, status["reason"], status["trace"], alone=state == "memory")
         elif not is_alive:
@@ -245,7 +266,13 @@ class Pool:
 
 @contextmanager
 def open_pool(
-    launcher: Launcher, run: Path, data: Path, *, checkpoint_seconds: float, hang_seconds: float
+    launcher: Launcher,
+    run: Path,
+    data: Path,
+    *,
+    checkpoint_seconds: float,
+    hang_seconds: float,
+    graphs: bool = True,
 ) -> Iterator[Pool]:
     """Call with the run locked. Workers left by an earlier process end when their mailbox goes."""
     mailboxes = run.absolute() / "workers"
@@ -265,11 +292,16 @@ def open_pool(
         "run": str(run.absolute()),
         "data": str(data),
         "checkpoint_seconds": checkpoint_seconds,
+        "graphs": graphs,
     }
     pool = Pool(launcher, own.folder, setup, hang_seconds)
     try:
         pool.wait(0)  # starts the workers
         yield pool
+    except KeyboardInterrupt:
+        with suppress(KeyboardInterrupt, OSError):  # a second Ctrl-C does not wait
+            pool.save_trainings()
+        raise
     finally:
         closing.set()
         pool.close()

@@ -1,6 +1,7 @@
 """Settings for a process that does nothing but train."""
 
 import ctypes
+import gc
 import os
 import platform
 
@@ -12,6 +13,9 @@ _TRIM_THRESHOLD, _MMAP_MAX = -1, -4
 
 def dedicate_process() -> None:
     """Call before the first tensor operation."""
+    # A network that is done with keeps its memory until a collection, so those must be frequent.
+    gc.freeze()
+    gc.set_threshold(1000)
     # Room for one network's CPU kernels. The default keeps 300 MB for networks that are gone.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "512")
     os.environ.setdefault("LRU_CACHE_CAPACITY", "256")

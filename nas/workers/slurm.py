@@ -6,6 +6,8 @@ import os
 import shutil
 import subprocess
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +20,10 @@ if TYPE_CHECKING:
 
 _LOG_LINES = 30
 _QUEUE_SECONDS = 10  # between questions to the controller, which a whole cluster shares
+# Each of these options of sbatch takes the place of our own request. Slurm refuses both together.
+_MEMORY = {"mem", "mem-per-cpu", "mem-per-gpu"}
+_GPUS = {"gres", "gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task"}
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 def check_slurm(settings: LauncherSettings) -> None:
@@ -27,6 +33,12 @@ def check_slurm(settings: LauncherSettings) -> None:
         raise UserError('launcher=slurm needs submitit: pip install ".[slurm]"') from None
     if settings.cluster == "slurm" and not shutil.which("sbatch"):
         raise UserError("launcher=slurm: there is no sbatch here; run on a cluster's login node")
+
+
+def _serve_with_gpus(visible: str, mailbox: str) -> None:
+    """Submitit's local executor hides every GPU."""
+    os.environ[_VISIBLE] = visible
+    serve(mailbox)
 
 
 class SlurmLauncher:
@@ -45,25 +57,33 @@ class SlurmLauncher:
         from submitit.core.utils import FailedJobError
 
         options = self._settings
+        sbatch = {name.replace("_", "-"): value for name, value in options.sbatch.items()}
         executor = submitit.AutoExecutor(mailbox, cluster=options.cluster)
         executor.update_parameters(
             name="inception-nas",
             timeout_min=options.minutes,
             cpus_per_task=options.cpus,
-            mem_gb=options.memory_gb,
+            mem_gb=None if sbatch.keys() & _MEMORY else options.memory_gb,
             stderr_to_stdout=True,
             slurm_partition=options.partition,
             slurm_account=options.account,
-            slurm_gres="gpu:1" if options.gpus else None,
+            slurm_gres="gpu:1" if options.gpus and not sbatch.keys() & _GPUS else None,
             # The pool replaces a lost worker itself; a requeued one would come on top.
-            slurm_additional_parameters={"no-requeue": True} | options.sbatch,
+            slurm_additional_parameters={
+                name: value
+                for name, value in ({"no-requeue": True} | sbatch).items()
+                if value is not None and value is not False
+            },
         )
+        work: Callable[[str], None] = serve
+        if options.cluster == "local" and options.gpus:
+            work = partial(_serve_with_gpus, os.environ.get(_VISIBLE, "0"))
         try:
             # This process may be a Slurm job itself, and its variables would mislead the new one.
             own = {k: v for k, v in os.environ.items() if k.startswith(("SLURM_CONF", "SBATCH_"))}
             with submitit.helpers.clean_env():
                 os.environ.update(own)
-                job = executor.submit(serve, str(mailbox))
+                job = executor.submit(work, str(mailbox))
         except FailedJobError as error:
             reason = " ".join(str(error).split())
             raise UserError(f"Slurm refused a worker: {reason}") from None

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 import signal
 import sys
 import threading
@@ -13,15 +12,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from nas.machine import collect_rarely
+from nas.training.faults import CaptureError, is_out_of_memory
 from nas.training.job import Job, Outcome
 from nas.workers.mailbox import Mailbox, Message, Silence
 
 LEASE_SECONDS = 120
 """A worker on another machine ends when its coordinator has been silent this long."""
-_PULSE_SECONDS = 1
+_PULSE_SECONDS = 0.5
 
 
 def serve(folder: str, *, is_distant: bool = True) -> None:
+    collect_rarely()
     mailbox = Mailbox(Path(folder))
     done: Message = {}
     ending = partial(_end_with_lease, mailbox) if is_distant else _end_with_parent
@@ -31,25 +33,28 @@ def serve(folder: str, *, is_distant: bool = True) -> None:
         mailbox.post("status", state="stopped", **done)
         os._exit(0)
 
-    # Slurm announces pre-emption by the first, and submitit a time limit by the second.
-    for name in ("SIGTERM", "SIGUSR2"):
-        signal.signal(getattr(signal, name, signal.SIGTERM), stop)
+    # A training saves itself before `stop` is called. Slurm announces pre-emption by SIGTERM, and
+    # submitit a time limit by SIGUSR2.
+    signal.signal(signal.SIGTERM, stop)
+    for number in (signal.SIGINT, signal.SIGUSR2):
+        signal.signal(number, lambda *_: signal.raise_signal(signal.SIGTERM))
     mailbox.post("status", state="starting")
     try:
         _work(mailbox, mailbox.read("setup"), done)
     except Exception as error:
         # The process ends, because an error can leave a GPU unusable for it.
-        reason = f"{type(error).__name__}: {error}".strip().splitlines()[0]
-        state = "error"
-        if re.search(
-            "out ?of ?memory|MemoryError|ALLOC_FAILED|allocate memory|bad_alloc",
-            reason,
-            re.IGNORECASE,
-        ):
-            state, reason = "memory", f"out of memory ({reason[:200]})"
-        elif isinstance(error, OSError):
-            state, reason = "disk", str(error)
+        state, reason = _diagnosis(error)
         mailbox.post("status", state=state, reason=reason, trace=traceback.format_exc())
+
+
+def _diagnosis(error: Exception) -> tuple[str, str]:
+    """The state that the pool acts on, and a line for the user."""
+    reason = f"{type(error).__name__}: {error}".strip().splitlines()[0]
+    if is_out_of_memory(error):
+        return "memory", f"out of memory ({reason[:200]})"
+    if isinstance(error, CaptureError):
+        return "capture", str(error)
+    return ("disk", str(error)) if isinstance(error, OSError) else ("error", reason)
 
 
 def _work(mailbox: Mailbox, setup: Message, done: Message) -> None:
@@ -58,12 +63,14 @@ def _work(mailbox: Mailbox, setup: Message, done: Message) -> None:
 
     from nas.data.dataset import Dataset
     from nas.training.devices import describe
+    from nas.training.graphs import GraphedStep
     from nas.training.store import Store
     from nas.training.trainer import Trainer
     from nas.workers.process import dedicate_process
 
     dedicate_process()
     torch.set_num_threads(setup["threads"])
+    GraphedStep.is_allowed = setup["graphs"]
     trainer = Trainer(
         Dataset.open(Path(setup["data"])),
         torch.device(setup["device"]),
@@ -77,6 +84,8 @@ def _work(mailbox: Mailbox, setup: Message, done: Message) -> None:
         if time.monotonic() - last_beat > _PULSE_SECONDS:
             mailbox.post("status", state="working", beat=next(beats))
             last_beat = time.monotonic()
+            if mailbox.read("order").get("stop"):
+                signal.raise_signal(signal.SIGTERM)
 
     mailbox.post("status", state="ready", hardware=describe(torch.device(setup["device"])))
     for number in itertools.count(1):
