@@ -13,6 +13,8 @@ from search_spaces.nodes import Activation, Chain
 
 TIMM = "timm:"  # before the name of a timm model
 FORMAT = 1
+DEEPEST_JSON = 64
+"""Levels of lists and objects. A set of branches takes three, and no family needs more than 20."""
 _TIMM_MODEL_IN_JSON = {"type": "Borrowed", "stages": []}  # fingerprints depend on this spelling
 
 
@@ -67,7 +69,7 @@ class Architecture(_Stored):
     @staticmethod
     def from_json(text: str | bytes) -> AnyArchitecture:
         """A tree, or a `TimmModel` if that is what was stored."""
-        document = json.loads(text)
+        document = _parsed(text)
         kind = document.get("type") if isinstance(document, dict) else None
         if kind not in ("Architecture", _TIMM_MODEL_IN_JSON["type"]):
             raise ValueError("this JSON is not an architecture")
@@ -103,6 +105,22 @@ class TimmModel(_Stored):
 
 
 AnyArchitecture = Architecture | TimmModel
+
+
+def _parsed(text: str | bytes) -> Any:
+    """All that works on a tree is recursive, so its depth is limited here."""
+    too_deep = ValueError(f"it is nested more than {DEEPEST_JSON} levels deep")
+    try:
+        document = json.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    level = [document] if isinstance(document, dict | list) else []
+    for _ in range(DEEPEST_JSON):
+        members = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [each for own in members for each in own if isinstance(each, dict | list)]
+    if level:
+        raise too_deep
+    return document
 
 
 def _types() -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from nas.errors import UserError
@@ -21,11 +22,9 @@ class Latencies:
         self._path, self._cpu = run / "latency.json", torch.cpu.get_capabilities().get("cpu_name")
         self.known: dict[str, float] = {}
         self._is_kept = False
-        if (
-            self._path.exists()
-            and (stored := json.loads(self._path.read_bytes()))["cpu"] == self._cpu
-        ):
-            self.known = stored["milliseconds"]
+        with suppress(FileNotFoundError, NotADirectoryError, ValueError):  # they are measured again
+            stored = json.loads(self._path.read_bytes())
+            self.known = stored["milliseconds"] if stored["cpu"] == self._cpu else {}
 
     def keep(self) -> None:
         """Store them in the run from now on. Call once its folder is open."""

@@ -29,9 +29,17 @@ def write_preview(path: Path, dataset: Dataset, augmentation: Augmentation) -> N
     with drawing(path, (10, 0.6 + 0.8 * len(shown))) as figure:
         axes = figure.subplots()
         axes.imshow(sheet, cmap="grey", vmin=0, vmax=255, interpolation="nearest")
-        names = [dataset.classes[label][:_LONGEST_NAME] for label in shown]
+        names = [_label(dataset.classes[label], label) for label in shown]
         axes.set_yticks((np.arange(len(shown)) + 0.5) * (size + 2), names)
         axes.set(xticks=[], frame_on=False)
         axes.tick_params(length=0)
         some = f", {len(shown)} of {count} classes" if len(shown) < count else ""
         axes.set_title(f"Training images as the network sees them: {size} px{some}")
+
+
+def _label(name: str, number: int) -> str:
+    """The class's number, as the report has it, stands in for a name that would show as boxes."""
+    from matplotlib.font_manager import FontProperties, findfont, get_font
+
+    letters, shown = get_font(findfont(FontProperties())).get_charmap(), name[:_LONGEST_NAME]
+    return shown if all(ord(letter) in letters for letter in shown) else f"class {number}"

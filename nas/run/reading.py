@@ -71,6 +71,11 @@ def read_record(kind: type[T], path: Path) -> T:
         if kind is SearchResults and "command" in written:
             raise ValueError(f"it is from nas.{written['command']}")
         return _adapter(kind).validate_python(upgraded_results(written))
+    except (json.JSONDecodeError, UnicodeDecodeError):
+        advice = "continue the run to make it again"
+        if EARLIER in path.parts[-3:-2]:
+            advice = "restore it, or move its folder away"
+        raise UserError(f"{path} is damaged; {advice}") from None
     except ValidationError as error:
         problem = error.errors()[0]
         reason = f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"

@@ -12,6 +12,7 @@ from nas.errors import UserError
 from nas.files import write_json
 from nas.run import migration
 from nas.run.config import Config, is_extended, read_config, refuse_changes, write_config
+from nas.run.damage import set_damage_aside
 from nas.run.executor import Executor, Workers
 from nas.run.folder import PROGRESS, RESULTS, keep_earlier_results, locked
 from nas.run.records import Results, as_json
@@ -80,7 +81,8 @@ def start_run(setup: Setup) -> Iterator[Run]:
     folder = setup.folder
     with locked(folder):
         stored = _stored_alike(setup)
-        with _continuable(f"repeat the command with {shlex.quote(f'run={folder.as_posix()}')}"):
+        with _continuable(f"repeat the command with {shlex.quote(f'run={folder}')}"):
+            set_damage_aside(folder)
             if stored.get(migration.WAS_CUT):
                 migration.set_aside(folder)
                 stored = {}
@@ -97,6 +99,7 @@ def start_run(setup: Setup) -> Iterator[Run]:
 def reopen_run(setup: Setup) -> Iterator[Run]:
     """Add to a finished run, whose config stays as it is."""
     with locked(setup.folder), _continuable("repeat the command"):
+        set_damage_aside(setup.folder)
         setup.latencies.keep()
         yield Run(setup)
 

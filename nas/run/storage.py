@@ -1,6 +1,5 @@
 """Where a search's Optuna study lives: in a journal in the run's folder, or in a database."""
 
-import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
@@ -89,10 +88,7 @@ def open_study(
     """Call with the run locked. `is_new` says that the run has trained nothing yet."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     if url is None:
-        journal = run.absolute() / JOURNAL
-        if journal.exists():  # a line cut short by a crash would corrupt the next one
-            os.truncate(journal, journal.read_bytes().rfind(b"\n") + 1)
-        yield StoredStudy(_journal(journal), _NAME, objectives)
+        yield StoredStudy(_journal(run.absolute() / JOURNAL), _NAME, objectives)
         return
     with _database(url) as storage:
         name = f"{_NAME}-{run_id}"
@@ -114,7 +110,10 @@ def copy_of_study(run: Path, url: str | None, run_id: str) -> optuna.Study:
 
 def _journal(path: Path) -> JournalStorage:
     lock: Any = _AlreadyLocked()
-    return JournalStorage(JournalFileBackend(str(path), lock))
+    try:
+        return JournalStorage(JournalFileBackend(str(path), lock))
+    except ValueError:
+        raise UserError(f"{path} is damaged; continuing the search mends it") from None
 
 
 @contextmanager

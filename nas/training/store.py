@@ -1,10 +1,12 @@
 """Every training of a run, under a key of all that its outcome depends on."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
+from nas.errors import UserError
 from nas.files import write_json, write_whole
 from nas.training.job import IMAGENET, Job, Outcome
 from search_spaces import AnyArchitecture, Architecture
@@ -20,7 +22,10 @@ class Store:
 
     def get(self, job: Job) -> Outcome | None:
         path = self._trainings / f"{job.key}.json"
-        return Outcome(**json.loads(path.read_bytes())["outcome"]) if path.exists() else None
+        if not path.exists():
+            return None
+        with _readable(path):
+            return Outcome(**json.loads(path.read_bytes())["outcome"])
 
     def put(self, job: Job, outcome: Outcome, weights: bytes | None) -> None:
         self.put_architecture(job.architecture)
@@ -48,7 +53,8 @@ class Store:
                 path.unlink()
 
     def architecture(self, fingerprint: str) -> AnyArchitecture:
-        return Architecture.from_json((self._architectures / f"{fingerprint}.json").read_bytes())
+        with _readable(path := self._architectures / f"{fingerprint}.json"):
+            return Architecture.from_json(path.read_bytes())
 
     def trained_architecture(self, job: Job, outcome: Outcome) -> AnyArchitecture:
         """The one that the job's weights and scores belong to."""
@@ -58,3 +64,11 @@ class Store:
     def put_architecture(self, architecture: AnyArchitecture) -> None:
         if not (path := self._architectures / f"{architecture.fingerprint}.json").exists():
             write_whole(path, architecture.to_json())
+
+
+@contextmanager
+def _readable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"cannot read {path}: {error}") from None
