@@ -58,8 +58,14 @@ def raw_config(run: Path) -> Config | None:
     """As it is in the file, if this folder has one."""
     config = None
     if (run / _FILE).is_file():
-        with suppress(yaml.YAMLError):
+        with suppress(yaml.YAMLError, RecursionError):
             config = yaml.safe_load((run / _FILE).read_bytes())
+        is_whole = isinstance(config, dict) and {"id", "command_line"} <= config.keys()  # the last
+        if not is_whole and (run / "trainings").is_dir():
+            raise UserError(
+                f"{run / _FILE} is damaged, and cannot be made again; restore it from a copy, or "
+                "start in a new folder"
+            )
     return config if isinstance(config, dict) else None
 
 

@@ -80,12 +80,7 @@ class Step:
         self._peaks = torch.tensor([recipe.learning_rate, recipe.adam_rate], device=device)
         self._rates = self._peaks.clone()
         self._optimizers = make_optimizers(recipe, self._fused.parameters, self._rates, dtype)
-        self._scaled = dtype == torch.float16
-        self.reset_scaler()
-
-    def reset_scaler(self) -> None:
-        """Start loss scaling afresh, which is all that an abandoned step leaves half done."""
-        self._scaler = torch.amp.GradScaler(self._rates.device.type, 2.0**10, enabled=self._scaled)
+        self._scaler = torch.amp.GradScaler(device.type, 2.0**10, enabled=dtype == torch.float16)
 
     def __call__(self) -> None:
         self.load()

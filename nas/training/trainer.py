@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import median
 from typing import cast
 
@@ -18,6 +18,7 @@ from nas.training.checkpoints import Checkpoint, standalone
 from nas.training.devices import room_for_images, training_dtype
 from nas.training.graphs import EAGER_STEPS, GraphedStep
 from nas.training.initialization import adopt_statistics, initialized
+from nas.training.interruptions import HeldSignals
 from nas.training.job import DIVERGED, SCRATCH, Job, Narrowed, Outcome
 from nas.training.narrowing.schedule import Stop
 from nas.training.parallel import average, rank
@@ -53,13 +54,23 @@ class Trainer:
         Of several data-parallel processes, only the first scores and returns the outcome.
         """
         training = self.begin(job, Checkpoint.read(self._store.checkpoint(job)))
-        self._complete(job, training, pulse)
+        with HeldSignals(partial(self._save, job, training)) as signals:
+            self._complete(job, training, pulse, signals)
+            return self._conclude(job, training, pulse, signals)
+
+    def _conclude(
+        self, job: Job, training: Training, pulse: Pulse, signals: HeldSignals
+    ) -> Outcome | None:
         network, losses = training.network, training.step.losses
         average([losses, *(b for b in network.buffers() if b.is_floating_point())])
         if rank() > 0:
             return None
 
-        outcome = self._score(network, job, lambda: pulse(1))
+        def between_batches() -> None:
+            pulse(1)
+            signals.obey()
+
+        outcome = self._score(network, job, between_batches)
         if not outcome.failure:
             outcome = replace(outcome, curve=_curve(losses), val_curve=training.val_curve)
         if job.narrowing and not outcome.failure:
@@ -103,7 +114,7 @@ class Trainer:
         adopt_statistics(network.to(self._device), self._train.sample(count))
         return network
 
-    def _complete(self, job: Job, training: Training, pulse: Pulse) -> None:
+    def _complete(self, job: Job, training: Training, pulse: Pulse, signals: HeldSignals) -> None:
         """Also leaves a checkpoint for each of the job's branches, where that leaves this one."""
         saved = time.monotonic()
         while not training.is_done:
@@ -114,13 +125,16 @@ class Trainer:
                 return
             if job.watch_validation and not stop and rank() == 0:
                 self._watch_validation(job, training, pulse)
-            if rank() > 0:
-                continue
             if stop and (branch := _branch_at(job, stop)):
-                training.checkpoint().write(self._store.checkpoint(branch))
+                self._save(branch, training)
             if time.monotonic() - saved > self._checkpoint_seconds:
-                training.checkpoint().write(self._store.checkpoint(job))
+                self._save(job, training)
                 saved = time.monotonic()
+            signals.obey(together=True)
+
+    def _save(self, job: Job, training: Training) -> None:
+        if rank() == 0:
+            training.checkpoint().write(self._store.checkpoint(job))
 
     def _watch_validation(self, job: Job, training: Training, pulse: Pulse) -> None:
         step, batch_size = training.step, job.recipe.batch_size
