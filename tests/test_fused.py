@@ -18,6 +18,7 @@ from nas.network.flat import FlatParameters
 from nas.network.fused import Fused
 from nas.network.layouts import Layout
 from nas.network.timm_models import timm_model
+from nas.network.unfused import Unfused
 from nas.network.x86 import BatchInner, Compiled
 from nas.training.devices import training_dtype
 from search_spaces import Architecture, Conv, Head, Pool, Stage, Task, reference
@@ -122,9 +123,10 @@ def test_the_cpus_own_kernels_are_right_on_tiny_grids(dtype):
     kernels = [((k, k), 1) for k in (1, 3, 5)] + [((3, 3), 2)]
     kernels += [(shape, 1) for n in (3, 7) for shape in ((1, n), (n, 1))]
     kernels += [((7, 7), 2), (None, 1)]  # GoogLeNet's first, and an auxiliary head's last
-    for grid, (kernel, stride), groups in itertools.product((1, 2, 3, 4, 7), kernels, (2, 4)):
+    layouts = BatchInner(groups=2), BatchInner(groups=4), Compiled()
+    for grid, (kernel, stride), layout in itertools.product((1, 2, 3, 4, 7), kernels, layouts):
         node = Conv(40, kernel or (grid, grid), stride, padded=kernel is not None)
-        layout, kernel = BatchInner(groups=groups), node.kernel
+        kernel = node.kernel
         x = torch.randn(32, 24, grid, grid).to(dtype).requires_grad_()
         weight = torch.randn(40, *kernel, 24).to(dtype).requires_grad_()
         exact = Layout().convolve(x.double(), weight.double(), node)
@@ -155,6 +157,18 @@ def test_odd_windows_are_exact(size, node, layout):
 @pytest.mark.parametrize("name", ["test_efficientnet", "test_nfnet", "test_convnext"])
 def test_timms_models_are_exact(name):
     check_equal(timm_model(name, Task(32, 3, 2)), Compiled())
+
+
+def test_a_timm_models_strided_kernel_on_one_cell_gets_gradients_at_its_centre_only():
+    conv, dtype = torch.nn.Conv2d(32, 48, 3, 2, 1), training_dtype(torch.device("cpu"))
+    flat = FlatParameters(conv, dtype)
+    unfused = Unfused(conv, flat, Compiled(), momentum=0.1)
+    for _ in range(3):
+        torch.full((len(flat.filters),), torch.nan)  # leaves memory dirty
+        flat.refresh()
+        flat.backward(unfused(torch.ones(16, 32, 1, 1, dtype=dtype)).sum())
+        expected = functional.pad(torch.full((48, 1, 1, 32), 16.0), (0, 0, 1, 1, 1, 1))
+        assert torch.equal(flat.filters.grad, expected.flatten())
 
 
 def test_a_scalar_parameter_is_trained():

@@ -57,8 +57,14 @@ class Layout:
 
     def convolve(self, x: Tensor, kernel: Tensor, node: Conv) -> Tensor:
         """The kernel is [outputs, rows, columns, inputs], in the precision of x."""
-        kernel = self.pack(kernel.movedim(-1, 1))
-        return functional.conv2d(x, kernel, None, node.stride, node.padding, node.dilation)
+        window = (node.stride, node.stride), node.padding, node.dilation
+        return self.conv2d(x, self.pack(kernel.movedim(-1, 1)), None, *window)
+
+    def conv2d(
+        self, x: Tensor, kernel: Tensor, bias: Tensor | None, stride: Any, padding: Any, *rest: Any
+    ) -> Tensor:
+        """`torch.conv2d`, for a layout to guard."""
+        return torch.conv2d(x, kernel, bias, stride, padding, *rest)
 
     def depthwise(self, x: Tensor, kernel: Tensor, node: Depthwise) -> Tensor:
         """The kernel is [channels, 1, rows, columns], and has not been rounded."""

@@ -79,7 +79,7 @@ class _InLayout(TorchFunctionMode):
             x = self._layout.depthwise(self._layout.pack(x.to(self._dtype)), weight, node)
             return x if bias is None else x + bias.to(x.dtype)[:, None, None]
         x, weight = self._layout.pack(x), self._layout.pack(weight)
-        return torch.conv2d(x, weight, bias, stride, padding, dilation, groups)
+        return self._layout.conv2d(x, weight, bias, stride, padding, dilation, groups)
 
     def _normalize(self, x: Tensor, mean: Tensor, variance: Tensor, **options: Any) -> Tensor:
         state = mean, variance, options["weight"], options["bias"]

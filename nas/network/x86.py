@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,6 +24,16 @@ class Compiled(Layout):
         if kernel.shape[1] == kernel.shape[2] == node.stride == 1:
             return functional.linear(x.movedim(1, -1), kernel.flatten(1)).movedim(-1, 1)
         return super().convolve(x, kernel, node)
+
+    def conv2d(
+        self, x: Tensor, kernel: Tensor, bias: Tensor | None, stride: Any, padding: Any, *rest: Any
+    ) -> Tensor:
+        is_tiny = x.shape[2] < kernel.shape[2] or x.shape[3] < kernel.shape[3]
+        if is_tiny and stride not in (1, (1, 1)):
+            # Left to pad such a grid itself, oneDNN can return garbage for the kernel's gradient.
+            above, beside = (padding, padding) if isinstance(padding, int) else padding
+            x, padding = self.pack(functional.pad(x, (beside, beside, above, above))), 0
+        return super().conv2d(x, kernel, bias, stride, padding, *rest)
 
     def depthwise(self, x: Tensor, kernel: Tensor, node: Depthwise) -> Tensor:
         return windows.Convolve.apply(x, kernel, node)
