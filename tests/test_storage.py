@@ -12,7 +12,10 @@ import pytest
 from helpers import Pretend, command
 from wandb_mock import mock_wandb
 
+import nas
 from nas.errors import UserError, without_passwords
+from nas.report import main as report
+from nas.workers.here import working_here
 
 PASSWORD = "s3cret-w0rd"
 
@@ -66,22 +69,28 @@ def test_searches_share_a_database_stop_and_continue(search, database, tmp_path)
 
 
 def test_the_password_reaches_no_file_no_output_and_not_wandb(
-    database, colours, tmp_path, monkeypatch
+    database, colours, tmp_path, monkeypatch, capfd
 ):
+    def in_this_process(setup, store):
+        return working_here(setup.dataset, "cpu", store, checkpoint_seconds=120)
+
+    monkeypatch.setattr("nas.run.run.open_workers", in_this_process)
     options = "+space=inception_v1", "baselines=[]", "space.stem.stride=4", "search.trials=3"
     with mock_wandb() as (server, environment):
         for name, value in environment.items():
             monkeypatch.setenv(name, value)
         run = f"run={tmp_path}", f"storage={database}", "wandb.project=2024", "workers=1"
-        result = command("search", *colours, *options, *run)
+        nas.find(*colours, *options, *run, "recipe.images=32")
         project = server.projects["2024"]
         assert len(project.runs) == 3 + 2 + 1
-        assert command("report", f"run={tmp_path}", "wandb.project=2024").stdout
+        report(f"run={tmp_path}", "wandb.project=2024")
         assert (len(project.runs), len(project.sweeps), server.unexpected) == (6, 1, [])
         sent = repr([vars(run) for run in project.runs.values()])
     assert "me:***@127.0.0.1" in sent
     assert "me:***@127.0.0.1" in (tmp_path / "report.html").read_text()
-    assert PASSWORD not in sent + result.stdout + result.stderr
+    printed = "".join(capfd.readouterr())
+    assert printed.count("Workspace: ") == 2
+    assert PASSWORD not in sent + printed
     for path in tmp_path.rglob("*"):
         assert not path.is_file() or PASSWORD.encode() not in path.read_bytes(), path
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 import yaml
-from helpers import ENVIRONMENT
+from helpers import ENVIRONMENT, results_of
 from wandb_mock import ENTITY, mock_wandb
 
 from nas.config.wandb import WandbSettings
@@ -101,6 +101,7 @@ def server(monkeypatch):
         for name, value in environment.items():
             monkeypatch.setenv(name, value)
         monkeypatch.setattr(publish, "POLL_SECONDS", 0.05)
+        monkeypatch.setattr(publish, "CONFIRMATION_PAUSES", (0, 0.1))
         yield state
         assert state.unexpected == []
 
@@ -153,11 +154,11 @@ def test_nothing_happens_without_a_project(server, run, capsys):
     assert capsys.readouterr().out == ""
 
 
-def test_check_needs_a_key_and_no_network(server, monkeypatch):
+def test_check_needs_a_key_and_no_network(server, run, monkeypatch):
     check(ONLINE)
     monkeypatch.delenv("WANDB_API_KEY")
     with pytest.raises(UserError, match=r"^wandb.project needs an API key.*offline$"):
-        check(ONLINE)
+        upload(run, ONLINE)
     check(OFFLINE)
     Path(os.environ["NETRC"]).write_text(f"machine {server.url[7:]} login u password {'0' * 40}")
     check(ONLINE)
@@ -178,9 +179,12 @@ def test_check_refuses_bad_names(server, name):
 def test_upload_is_a_sweep_that_says_nothing_of_this_machine(server, run):
     failed = trial(1, "fail", val_accuracy=None, curve=[], failure="diverged")
     write_search(run, [trial(0), failed])
-    assert upload(run, ONLINE) == f"{server.url}/{ENTITY}/nas/sweeps/sweep0"
+    sweep, workspace = upload(run, ONLINE).splitlines()
+    assert sweep == f"{server.url}/{ENTITY}/nas/sweeps/sweep0"
 
     project = server.projects["nas"]
+    name = project.views[0]["name"].removeprefix("nw-").removesuffix("-v")
+    assert workspace == f"Workspace: {server.url}/{ENTITY}/nas?nw={name}"
     assert project.sweeps["sweep0"]["controller"] == {"type": "local"}
     assert project.sweeps["sweep0"]["parameters"] == {
         "target_flops": {"min": 0, "max": 2_000_000, "distribution": "int_uniform"},
@@ -251,14 +255,15 @@ def test_repeating_moving_and_extending_make_no_duplicates(server, run):
     assert_one_copy(server.projects["another"], trials=2)
 
 
-@pytest.mark.parametrize("step", ["GetSweep", "file_stream", "CommitArtifact"])
-def test_an_interrupted_upload_is_completed(server, run, step):
-    server.trouble = lambda operation, _: "hang" if operation.endswith(step) else None
-    with pytest.raises(KeyboardInterrupt), following(run, ONLINE):
-        server.wait_until(lambda: any(name.endswith(step) for name, _ in server.requests))
-        processes = uploaders()
-        raise KeyboardInterrupt
-    assert ended(processes)
+def test_an_upload_that_is_interrupted_at_each_step_is_completed(server, run):
+    for step in ("GetSweep", "file_stream", "CommitArtifact"):
+        server.trouble = lambda operation, _, at=step: operation.endswith(at) and "hang"
+        server.requests.clear()
+        with pytest.raises(KeyboardInterrupt), following(run, ONLINE):
+            server.wait_until(lambda at=step: any(n.endswith(at) for n, _ in server.requests))
+            processes = uploaders()
+            raise KeyboardInterrupt
+        assert ended(processes)
     server.trouble = lambda *_: None
     upload(run, ONLINE)
     assert_one_copy(server.projects["nas"])
@@ -276,7 +281,8 @@ def test_a_search_is_followed_through_an_outage(server, tmp_path, capsys):
         with pytest.raises(UserError, match="another process is uploading"):
             upload(tmp_path, ONLINE)
         write_search(tmp_path, [trial(0), trial(1, "pruned")])
-    assert capsys.readouterr().out == f"W&B: {upload(tmp_path, ONLINE)}\n"
+    home = f"{server.url}/{ENTITY}/nas"
+    assert capsys.readouterr().out.startswith(f"W&B: {home}/sweeps/sweep0\nWorkspace: {home}?nw=")
     assert_one_copy(server.projects["nas"], trials=2)
 
 
@@ -301,6 +307,17 @@ def test_upload_says_why_it_failed(server, run, tmp_path):
     server.trouble = lambda *_: 401
     with pytest.raises(UserError, match=r"^W&B cannot be reached, or refuses the key: [^\n]*$"):
         upload(run, ONLINE)
+
+
+def test_a_search_without_a_comparison_arrives_though_its_workspace_is_refused(server, run):
+    write_json(run / "results.json", results_of(run) | {"comparison": [], "verdicts": []})
+    server.trouble = lambda operation, _: operation == "UpsertView2" and 403
+    sweep, workspace = upload(run, ONLINE).splitlines()
+    assert sweep.endswith("/sweeps/sweep0")
+    assert workspace.startswith("The workspace could not be saved: ")
+    assert finished(server) == ["summary", "trial 0"]
+    tables = server.projects["nas"].named("summary").summary
+    assert (bool(tables["front"]), tables.get("comparison")) == (True, None)
 
 
 def test_data_that_the_server_dropped_is_not_called_a_success(server, run):

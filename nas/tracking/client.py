@@ -11,6 +11,10 @@ from nas.tracking.entries import Entry
 _SLOWEST_BYTES_PER_SECOND = 100_000
 
 
+def one_line(error: Exception) -> str:
+    return " ".join(str(error).split()).rstrip(".") or repr(error)
+
+
 def record(
     entry: Entry,
     settings: WandbSettings,

@@ -53,20 +53,21 @@ def sweep_config(results: SearchResults) -> dict[str, Any]:
     }
 
 
-def save_workspace(settings: WandbSettings, results: SearchResults, sweep_url: str) -> None:
-    """Leaves an existing workspace as its users have arranged it."""
+def save_workspace(settings: WandbSettings, results: SearchResults, sweep_url: str) -> str:
+    """Returns its URL. Leaves an existing workspace as its users have arranged it."""
     import wandb_workspaces.reports.v2.interface as panels
     import wandb_workspaces.workspaces as workspaces
     from wandb_workspaces.workspaces.errors import SpecVersionError, UnsupportedViewError
 
     assert settings.entity and settings.project
     view = digest(results.run.id)
+    url = f"{sweep_url.rpartition('/sweeps/')[0]}?nw={view}"
     try:
-        workspaces.Workspace.from_url(f"{sweep_url.rpartition('/sweeps/')[0]}?nw={view}")
-        return
+        workspaces.Workspace.from_url(url)
+        return url
     except (ValueError, SpecVersionError, UnsupportedViewError) as error:
         if "not found" not in str(error):
-            return  # it exists, in a form that this version of the library cannot read
+            return url  # it exists, in a form that this version of the library cannot read
 
     flops, score = panels.SummaryMetric("flops"), panels.SummaryMetric(_METRIC)
     overview: list[Any] = [
@@ -105,3 +106,4 @@ def save_workspace(settings: WandbSettings, results: SearchResults, sweep_url: s
     )
     workspace._internal_name = f"nw-{view}-v"  # the only way to choose a name to find it by
     workspace.save()  # type: ignore[no-untyped-call]
+    return url

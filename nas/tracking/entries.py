@@ -124,7 +124,7 @@ def _summary(run: Path, results: SearchResults) -> Entry:
 
 def _sizes(folder: Path) -> dict[str, int]:
     return {
-        path.relative_to(folder).as_posix(): path.stat().st_size
+        str(path.relative_to(folder)): path.stat().st_size
         for path in sorted(folder.rglob("[!.]*"))
         if path.is_file()
     }

@@ -6,8 +6,9 @@ seals from the copy itself, so there is no state to lose when an upload is inter
 
 import shutil
 import time
+import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from filelock import FileLock, Timeout
 from nas.config.wandb import WandbSettings
 from nas.errors import UserError
 from nas.run.records import SearchResults
-from nas.tracking.client import record
+from nas.tracking.client import one_line, record
 from nas.tracking.dashboard import describes, save_workspace, sweep_config
 from nas.tracking.entries import SUPERSEDED, Entry, digest, search_entries
 
@@ -26,7 +27,6 @@ Progress = Callable[[float], None]
 
 _SEAL = "content_digest"
 _LISTING_SECONDS = 60  # the client fetches every sweep of a project by itself
-_CONFIRMATION_PAUSES = (0, 1, 3, 6)
 
 
 class Mirror(ABC):
@@ -49,11 +49,14 @@ class Mirror(ABC):
             self._write(entry, results.run.id, seal)
             self._seals.add(seal)
 
-    def complete(self, results: SearchResults) -> str:
-        """Updates the copy and reads it back, because W&B's client drops refused data silently."""
+    def complete(self, results: SearchResults, pauses: Sequence[float]) -> str:
+        """Updates the copy, and reads it back after each pause until it is all there.
+
+        W&B's client drops refused data silently.
+        """
         self._seals = None
         self.update(results)
-        for pause in _CONFIRMATION_PAUSES:
+        for pause in pauses:
             time.sleep(pause)
             if not (missing := self._missing(results, self._read_seals(results))):
                 return self.location
@@ -95,13 +98,23 @@ class SweepMirror(Mirror):
     _sweep: str | None = None
     _entrants: dict[str, str]
     """The names of the comparison's runs on the server, by id."""
-    _has_workspace = False
+    _workspace = ""
+    """A line with its URL, or with why there is none."""
 
     def update(self, results: SearchResults) -> None:
         super().update(results)
-        if not self._has_workspace:
-            save_workspace(self.settings, results, self.location)
-            self._has_workspace = True
+        self._workspace = self._workspace or self._save_workspace(results)
+
+    def complete(self, results: SearchResults, pauses: Sequence[float]) -> str:
+        self._workspace = ""  # one that was refused during the search gets another chance
+        return f"{super().complete(results, pauses)}\n{self._workspace}"
+
+    def _save_workspace(self, results: SearchResults) -> str:
+        try:
+            return f"Workspace: {save_workspace(self.settings, results, self.location)}"
+        except Exception as error:  # whatever it is, the runs do not depend on their charts
+            traceback.print_exc()
+            return f"The workspace could not be saved: {one_line(error)}"
 
     def _entries(self, results: SearchResults) -> list[Entry]:
         entries = super()._entries(results)

@@ -18,20 +18,25 @@ from nas.tracking.process import Uploader
 
 POLL_SECONDS = 5.0
 LONGEST_WAIT_SECONDS = 180.0
+CONFIRMATION_PAUSES = (0, 1, 3, 6)
 
 
 def check(settings: WandbSettings) -> None:
     """Refuses a bad name or a missing key, without using the network."""
     if settings.project is None:
         return
+    _check_names(settings)
+    if settings.mode == "online":
+        with tempfile.TemporaryDirectory() as folder:
+            _run("check", Path(folder), settings)
+
+
+def _check_names(settings: WandbSettings) -> None:
     for option, name in ("project", settings.project), ("entity", settings.entity):
         if name is not None and (not name.strip() or len(name) > 128 or set(name) & set("/\\#?%:")):
             raise UserError(
                 f"wandb.{option}={name!r} must have 1 to 128 characters, and none of / \\ # ? % :"
             )
-    if settings.mode == "online":
-        with tempfile.TemporaryDirectory() as folder:
-            _run("check", Path(folder), settings)
 
 
 @contextmanager
@@ -43,7 +48,8 @@ def following(run: Path, settings: WandbSettings) -> Iterator[None]:
     with ExitStack() as stack:
         uploader, problem = None, ""
         try:
-            uploader = stack.enter_context(Uploader("follow", run, settings, poll=POLL_SECONDS))
+            timing = {"poll": POLL_SECONDS, "pauses": CONFIRMATION_PAUSES}
+            uploader = stack.enter_context(Uploader("follow", run, settings, **timing))
         except OSError as error:
             problem = str(error)
         yield
@@ -59,12 +65,12 @@ def following(run: Path, settings: WandbSettings) -> Iterator[None]:
 
 
 def upload(run: Path, settings: WandbSettings) -> str:
-    """Sends what the project lacks. Returns the sweep's URL, or offline the records' folder."""
+    """Sends what the project lacks. Returns lines with its links, or the offline folder."""
     if settings.project is None:
         return ""
     read_results(run)  # refuses a folder without a search, before anything is written into it
-    check(settings)
-    return _run("upload", run, settings)
+    _check_names(settings)
+    return _run("upload", run, settings, pauses=CONFIRMATION_PAUSES)
 
 
 def log_training(

@@ -18,7 +18,7 @@ import wandb
 from nas.config.wandb import WandbSettings
 from nas.errors import UserError
 from nas.run.reading import read_results
-from nas.tracking.client import record
+from nas.tracking.client import one_line, record
 from nas.tracking.entries import Entry
 from nas.tracking.mirrors import Mirror, OfflineMirror, Progress, SweepMirror
 from nas.tracking.process import kill_with_children
@@ -69,10 +69,11 @@ def perform(job: dict[str, Any], over: threading.Event, progress: Progress) -> s
         folder, settings, progress
     )
     if task == "follow":
-        if hasattr(os, "nice"):
-            os.nice(10)
+        os.nice(10)
         follow(mirror, job["poll"], over)
-    return mirror.complete(read_results(folder))
+    elif settings.mode == "online":
+        check()
+    return mirror.complete(read_results(folder), job["pauses"])
 
 
 def main() -> None:
@@ -100,7 +101,7 @@ def main() -> None:
         what = "failed"
         if isinstance(error, wandb.errors.AuthenticationError):
             what = "cannot be reached, or refuses the key"
-        tell(error=f"W&B {what}: {' '.join(str(error).split()).rstrip('.') or repr(error)}")
+        tell(error=f"W&B {what}: {one_line(error)}")
     watcher.join()  # W&B's own exit could wait for a server forever
 
 
