@@ -3,7 +3,8 @@
     python scripts/kill_and_resume.py [--kills 30] [--seed 0] [options of nas.search]
 
 The moments are spread over start-up, the search, the comparison and the export. Every other kill
-hits the coordinator alone, whose workers must then end by themselves.
+hits the coordinator alone, whose workers must then end by themselves. With `init=pretrained`, the
+trainings learn their widths.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from safetensors import safe_open
 
 DEFAULTS = ["+space=inception_v3", "profile=smoke", "search.trials=24", "checkpoint_minutes=0.003"]
 Trainings = dict[str, tuple[int, int]]
@@ -38,9 +40,11 @@ def main() -> None:
         moments = [count if generator.random() > 0.15 else 0 for count in moments] + [total]
         for number, count in enumerate(moments, start=1):
             delay = generator.uniform(0, 0.5 if count else 6)
-            kill(start(run, options), run, count, delay, with_workers=number % 2 == 0)
+            search = start(run, options)
+            kill(search, run, count, delay, with_workers=number % 2 == 0)
             kept = check_kept(run, kept)
-            print(f"kill {number}: {len(kept)} trainings stored", flush=True)
+            what = "too late" if search.returncode == 0 else checkpoints(run)
+            print(f"kill {number}: {len(kept)} trainings stored, {what}", flush=True)
         assert start(run, options).wait() == 0, "the last resumption failed"
         check_kept(run, kept)
         results, expected = (json.loads((r / "results.json").read_bytes()) for r in (run, whole))
@@ -64,11 +68,20 @@ def stored(run: Path) -> Trainings:
     return {name: (about.st_ino, about.st_mtime_ns) for name, about in files.items()}
 
 
+def checkpoints(run: Path) -> str:
+    stops = []
+    for path in run.glob("trainings/[!.]*.checkpoint"):
+        with safe_open(path, "numpy") as file:
+            stops.append(json.loads(file.metadata()["facts"])["stops_made"])
+    return ", ".join(f"a checkpoint after {count} narrowings" for count in stops) or "no checkpoint"
+
+
 def kill(search: psutil.Popen, run: Path, count: int, delay: float, with_workers: bool) -> None:
     def has_come_far_enough() -> bool:
         started = any(path.stat().st_mtime > begun for path in run.glob("workers/*/lease"))
-        exporting = (run / "latency.json").exists()
-        return count == 0 or (started and (len(stored(run)) >= count or exporting))
+        trains = any(path.stat().st_mtime > begun for path in run.glob("trainings/*"))
+        exports = started and (run / "latency.json").exists()
+        return count == 0 or exports or (trains and len(stored(run)) >= count)
 
     begun = time.time()
     while search.poll() is None:

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import psutil
@@ -23,6 +24,8 @@ from sklearn.metrics import balanced_accuracy_score
 
 import nas
 from nas.workers.here import working_here
+
+STATUSES = "workers/*/*/status"
 
 
 @pytest.mark.parametrize("space", [*DENSE, "inception", "inception_mobile"])
@@ -86,9 +89,13 @@ def test_a_signal_stops_the_search_and_its_workers_and_says_how_to_go_on(colours
         "workers=1",
     )
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with psutil.Popen(line, env=os.environ | ENVIRONMENT, **pipes) as search:
+    # A shell makes its background jobs ignore SIGINT, and their children inherit that.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with psutil.Popen(line, env=os.environ | ENVIRONMENT, preexec_fn=heed, **pipes) as search:
         assert search.stdout.readline().startswith("Plan:")
-        time.sleep(0.3)
+        while not any("working" in path.read_text() for path in tmp_path.glob(STATUSES)):
+            assert search.poll() is None
+            time.sleep(0.05)
         workers = search.children()
         search.send_signal(stop)
         _, errors = search.communicate(timeout=60)
@@ -97,6 +104,7 @@ def test_a_signal_stops_the_search_and_its_workers_and_says_how_to_go_on(colours
     assert "Traceback" not in errors
     assert workers
     assert not any(worker.is_running() for worker in workers)
+    assert len(list(tmp_path.glob("trainings/*.checkpoint"))) == 1
 
 
 def test_a_search_survives_being_killed(colours):
