@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nas.errors import UserError, without_passwords
+from nas.machine import collect_rarely
 from nas.usage import USAGES
 
 _START_RUNS = ("search", "train", "ablate")
@@ -21,6 +22,7 @@ def run_command(name: str, main: Callable[..., object]) -> None:
         print(USAGES[name].strip())
         return
 
+    collect_rarely()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         flags, arguments = _flags(sys.argv[1:])

@@ -1,7 +1,6 @@
 """Writing files that appear whole or not at all."""
 
 import csv
-import io
 import json
 import os
 import secrets
@@ -38,13 +37,15 @@ def write_json(path: Path, content: object) -> None:
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    text = io.StringIO()
-    csv.writer(text).writerows(
-        [f"'{c}" if isinstance(c, str) and c.startswith(_STARTS_A_FORMULA) else c for c in row]
-        for row in rows
-    )
-    write_whole(path, text.getvalue().encode("utf-8-sig", "backslashreplace"))
+    """Row by row. Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    with (
+        staged(path) as partial,
+        partial.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file,
+    ):
+        csv.writer(file).writerows(
+            [f"'{c}" if isinstance(c, str) and c.startswith(_STARTS_A_FORMULA) else c for c in row]
+            for row in rows
+        )
 
 
 @contextmanager

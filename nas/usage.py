@@ -30,8 +30,12 @@ Files and flags
   --multirun seed=0,1,2         one run for each combination of values
 """
 
+_BEST_OF_TIMM = """\
+  baselines=[timm,timm@100M]    the best of several of timm's models, at the resolution that fills
+                                the budget, or that cost"""
+
 _SEARCH = f"""
-usage: python -m nas.search +space=NAME [OPTION=VALUE ...]
+usage: python -m nas.search [+space=NAME] [OPTION=VALUE ...]
        python -m nas.search run=DIR [search.trials=80]      continues or extends that run
 
 Finds the best Inception network at every cost up to a budget, compares it with hand-designed
@@ -39,11 +43,12 @@ Inception-v3 and v4, and exports the networks. One FLOP is one multiply-add.
 
 What to search
   +space=inception_v1|inception_v2|inception_v3|inception_v4|inception_resnet_v1|inception_resnet_v2
-  +space=inception_mobile       modules with depthwise branches
+  +space=inception_mobile       modules with depthwise branches (default)
   +space=inception|FILE.yaml    the union of those, or a space or a family of your own
   +space=mobilenetv3_large|mobilenetv3_small|efficientnet_b0|mixnet_s|inception_next_atto
   space.stage_a.depth=2         fix a knob; [1,2] lists choices; depth.high=6 moves one end
-  init=pretrained               each trial learns its widths from the family's ImageNet weights
+  init=auto|scratch|pretrained  from ImageNet weights, each trial learns its widths (default: auto,
+                                which takes them where the images, space and budget allow it)
   weights=FILE                  with that, timm's model.safetensors in place of the download
   principles.enforce=all        only networks that follow the design principles; or a list of them
   budget.flops=20M              also 0.5G, 2e7 or inception_v3 (default: by image size and device)
@@ -57,6 +62,8 @@ Effort
   search.sampler._target_=optuna.samplers.QMCSampler        or any other, with its arguments
   baselines=[inception_v1]      the hand-designed baselines (default: v3, v4 and the space's own)
   baselines=[inception_v3@20M,timm:resnet18,FILE.json]      and baselines at a cost of their own
+{_BEST_OF_TIMM}
+  compare=none                  skip the comparison; nas.compare adds it later
   compare.seeds=5               fresh seeds for each entrant (default: 3)
   compare.budgets=[5M,10M]      lower budgets to compare at as well
 {_TRAINING}
@@ -67,6 +74,7 @@ Scale
   wandb.project=NAME            show the search as a Weights & Biases sweep
 {_HYDRA}
 Examples
+  python -m nas.search data.path=photos budget.flops=32M
   python -m nas.search +space=inception_v3
   python -m nas.search +space=inception_v4 data.path=photos budget.flops=50M search.minutes=30
 """
@@ -83,6 +91,7 @@ The network
   arch=inception_mobile         plain modules with depthwise branches
   arch=FILE.py:FUNCTION         a family of your own, with knobs.NAME=VALUE
   arch=cifar10_4820k            or another network that we found; a wrong name lists them
+  arch=RUN/export/best          with that run's data options and augmentation, unless given
   arch=timm:resnet18            any model of timm's, as it is; a budget can only refuse it
   knobs.stage_a.depth=2         change a family's network; knobs.stages.* changes all stages
   init=pretrained               start from ImageNet weights: timm's, or those in weights=FILE
@@ -95,10 +104,10 @@ The network
 Examples
   python -m nas.train arch=mobilenetv3_large init=pretrained data.path=photos budget.flops=32M
   python -m nas.train arch=inception_v1 budget.flops=10M
-  python -m nas.train arch=runs/NAME/export/best data.path=photos recipe.epochs=50
+  python -m nas.train arch=runs/NAME/export/best recipe.epochs=50
 """
 
-_COMPARE = """
+_COMPARE = f"""
 usage: python -m nas.compare run=DIR [OPTION=VALUE ...]
 
 Repeats a finished search's comparison, and adds the result to its report. Earlier verdicts are
@@ -110,6 +119,7 @@ kept, and what you leave out stays as in the search. Repeat the command to conti
   compare.rates=[0.5,1,2]       each entrant gets its best of these multiples of the learning rate
   baselines=[inception_v3]      families, fitted to each budget
   baselines=[inception_v3@20M,timm:resnet18,FILE.json]      and baselines at a cost of their own
+{_BEST_OF_TIMM}
   device=auto workers=auto launcher=local|slurm
   data.path=DIR data.cache=DIR  if they have moved
 
@@ -174,11 +184,54 @@ runs or after the folder has moved.
 """
 
 _EXPORT = """
-usage: python -m nas.export run=DIR [budget.flops=5M] [budget.params=1M] [budget.latency_ms=2]
+usage: python -m nas.export run=DIR [OPTION=VALUE ...]
 
-Takes a search's best network within the budget, and writes it for timm, as ONNX and for
-torch.export, with a model card. Each format is reloaded and compared with the trained network.
-The search itself has already done this for export/best.
+Makes a network of a search or a training ready to ship. It is written for timm, as ONNX and for
+torch.export, with a model card and calibrated confidences; each format is reloaded and compared
+with the trained network. The run itself has already done that much for export/best.
+
+Which network (default: export/best)
+  budget.flops=5M               the best one within this; also budget.params and budget.latency_ms
+  name=compare_1                or a folder of DIR/export
+
+What to add
+  positive=CLASS recall=0.95    a threshold for that class, chosen on validation data and tested
+  positive=CLASS precision=0.9  nas.predict and the card apply it; positive=none removes it
+  int8=true                     model.int8.onnx, with its accuracy, size and latency
+  data.path=DIR data.cache=DIR  if the run's images have moved
+
+Example
+  python -m nas.export run=runs/NAME positive=cracked recall=0.95 int8=true
+"""
+
+_PREDICT = """
+usage: python -m nas.predict model=EXPORT data.path=PATH [out=FILE.csv] [OPTION=VALUE ...]
+
+Labels pictures, with confidences. Where they have labels, it also gives precision, recall and
+confusions by class, and the same by the other columns of their table.
+
+The network
+  model=runs/NAME/export/best   or an ONNX file in it, such as model.int8.onnx
+  model=[A,B]                   the mean of several networks; it takes the time of them all
+  crops=1|2|12|144              the mean over that many views, mirror images among them; the
+                                networks take that many times as long
+  threshold=0.3|none            in place of the one that nas.export has stored
+
+Pictures
+  data.path=PATH                a picture, any folder, a zip or tar, a table, an .npz or Parquet
+  data=cifar10 data.hub=NAME    or a built-in or Hugging Face data set
+  data.exclude='*_mask.png'     files or folders to leave out
+  data.label_column=NAME|none   (default: class folders, or a column that holds the classes)
+  split=train|val|test          only those that the network's run had in that split
+
+Output
+  out=FILE.csv                  (default: predictions.csv); the scores go to FILE.scores.csv
+  by=[camera,site]|none         columns to score by (default: all with up to 20 values)
+  workers=auto                  threads (default: one a core)
+
+Examples
+  python -m nas.predict model=runs/NAME/export/best data.path=new_photos out=labels.csv
+  python -m nas.predict model=runs/NAME/export/best data.path=labels.csv split=test by=camera
 """
 
 USAGES = {
@@ -189,4 +242,5 @@ USAGES = {
     "describe": _DESCRIBE,
     "report": _REPORT,
     "export": _EXPORT,
+    "predict": _PREDICT,
 }

@@ -141,7 +141,7 @@ def test_the_cards_lines_classify_without_this_package(folder, tmp_path):
     noise(31, 47, 3).convert("P").save(tmp_path / "palette.gif")
     pictures = sorted(map(str, tmp_path.iterdir()))
     card = (folder / "README.md").read_text("utf-8")
-    with_onnx, with_torch, with_timm = re.findall(r"^```python\n(.*?)^```$", card, re.S | re.M)
+    with_onnx, with_torch, with_timm, _ = re.findall(r"^```python\n(.*?)^```$", card, re.S | re.M)
     script = f"""
 import os, shutil, sys
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

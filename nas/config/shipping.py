@@ -71,6 +71,6 @@ class PredictSettings:
     out: str
     workers: Annotated[int, Strict(), Ge(1)] | Literal["auto"]
     crops: Literal[1, 2, 12, 144] = 1
-    split: Literal["auto", "all", "train", "val", "test"] = "auto"
-    by: str = "auto"
+    split: Literal["all", "train", "val", "test"] = "all"
+    by: str | None = None
     threshold: Literal["auto"] | Share | None = "auto"

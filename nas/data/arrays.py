@@ -67,7 +67,7 @@ def list_npz(path: Path, settings: DataSettings) -> Found:
     for split, count in counts.items():
         own = arrays.pop(("labels", split), None)
         labels += class_names(_column(*own, count), order) if own else [""] * count
-    columns = _other_columns(arrays, counts)
+    found.columns = columns = _other_columns(arrays, counts)
     if group := find_column("group", columns, settings, [*columns.keys() & {"groups"}]):
         groups = columns[group]
     else:

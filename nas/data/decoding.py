@@ -92,7 +92,7 @@ def unpack(pictures: list[Any], scratch: Path) -> list[Picture]:
     check_space(scratch, sum(file.size for file in packed), "unpacking the images")
     path, spans = scratch / "spool", {}
     with path.open("wb") as spool:
-        for file in _progress(packed, len(packed), "Unpacking"):
+        for file in with_progress(packed, len(packed), "Unpacking"):
             spans[file] = Span(path, spool.tell(), spool.write(file.read()))
     return [spans[p] if isinstance(p, Packed) else p for p in pictures]
 
@@ -144,12 +144,12 @@ def decode(
         file.truncate(count * length)
 
     target = _Target(path, size, channels, bits or 16, None if bits else window)
-    outcomes = list(_progress(_decode_all(pictures, target), count, "Decoding"))
+    outcomes = list(with_progress(_decode_all(pictures, target), count, "Decoding"))
     extents = [extent for row in trained if (extent := outcomes[row].extent)]
     fitted = fit_window(extents, among_bytes=2 * len(extents) < len(trained))
     if not bits and not serves(window, fitted):
         target = target._replace(window=fitted)
-        outcomes = list(_progress(_decode_all(pictures, target), count, "Decoding again"))
+        outcomes = list(with_progress(_decode_all(pictures, target), count, "Decoding again"))
     if channels == 3 and not any(outcome.coloured for outcome in outcomes):
         _keep_first_channel(path)
         channels = 1
@@ -255,7 +255,7 @@ def _decode_some(pictures: Sequence[Picture], row: int, target: _Target) -> list
             except MemoryError:
                 raise
             except UNREADABLE as error:
-                outcomes.append(_Outcome(extent=extent, failure=_reason(error)))
+                outcomes.append(_Outcome(extent=extent, failure=why_unreadable(error)))
                 file.write(bytes(length))
                 continue
             file.write(raw)
@@ -287,7 +287,7 @@ def _size(picture: Image.Image | NDArray[Any]) -> tuple[int, int]:
     return (picture.shape[1], picture.shape[0]) if isinstance(picture, np.ndarray) else picture.size
 
 
-def _reason(error: Exception) -> str:
+def why_unreadable(error: Exception) -> str:
     if isinstance(error, UnidentifiedImageError):
         return "not an image"
     if isinstance(error, Image.DecompressionBombError):
@@ -310,7 +310,7 @@ def _describe(sizes: list[tuple[int, int]]) -> str:
     return f"about {width}x{height}"
 
 
-def _progress(images: Iterable[Any], count: int, doing: str) -> Iterable[Any]:
+def with_progress(images: Iterable[Any], count: int, doing: str) -> Iterable[Any]:
     from tqdm import tqdm  # slow to import, and a start from the cache does without
 
     # A log file gets a line now and then, where a terminal gets a moving bar.

@@ -128,16 +128,18 @@ def list_shards(shards: Shards, settings: DataSettings) -> Found:
     if label is None:
         labels, used = one_hot_labels(unused, names.__getitem__)
         if not used:
-            raise UserError(f"which column has the classes? Give {choices('label', unused, plain)}")
+            labels = [""] * len(names)
+            found.question = f"which column has the classes? Give {choices('label', unused, plain)}"
     if len(by_split) == 1:  # otherwise they are the splits
         rest = {name: cells for name, cells in unused.items() if name not in used}
         by_column, of_splits = read_splits(rest, labels, settings, names.__getitem__)
         splits, used = by_column or splits, used + of_splits
     unused = {name: cells for name, cells in unused.items() if name not in used}
     found.entries = list(zip(names, labels, splits, groups, pictures, strict=True))
+    found.columns = unused | ({group: groups} if group else {})
     if not classes:
         found.typed_at = {own: name for name, own in zip(names, labels, strict=True) if own}
-    if not group:
+    if not group and not found.question:
         free = {name: cells for name, cells in unused.items() if name not in classed}
         found.question = question_about_ids(free, labels, settings)
     found.notes = unused_note([n for n in features if n not in (image, label, group, *used)])

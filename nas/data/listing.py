@@ -38,6 +38,8 @@ class Found:
     """Where each label first stands, if labels are cells that someone filled in."""
     question: str = ""
     """What the user must answer before this data is trained on."""
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    """Of arrays and Parquet files, the other values that each entry has."""
 
 
 @dataclass(frozen=True)
@@ -63,17 +65,17 @@ def arrange(found: Found, wanted: list[str] | None) -> Listing:
     labels = {entry[1] for entry in entries} - {""}
     trained = {entry[1] for entry in entries if entry[2] == "train"} - {""}
     if not trained:
-        raise UserError("the data has no training image with a class")
+        raise UserError(found.question or "the data has no training image with a class")
     if wanted is None:
         refuse_doubtful(found.typed_at)
     plain = same_numbers(labels, wanted or found.named_classes)
     trained = {plain[label] for label in trained}
     classes = [name for name in found.named_classes if name in trained] or in_natural_order(trained)
 
-    matched = _match(plain.values(), classes)
+    matched = match_classes(plain.values(), classes)
     spelling = {label: matched[name] for label, name in plain.items() if name in matched}
     if wanted is not None:
-        chosen = _match(wanted, classes)
+        chosen = match_classes(wanted, classes)
         if absent := [name for name in wanted if name not in chosen]:
             raise UserError(
                 f"data.classes lists classes that train lacks: {some(absent)}; "
@@ -148,7 +150,7 @@ def read_class_list(path: Path) -> list[str]:
     raise UserError(f"data.classes: {path} is empty; list one class on each line")
 
 
-def _match(names: Iterable[str], classes: list[str]) -> dict[str, str]:
+def match_classes(names: Iterable[str], classes: list[str]) -> dict[str, str]:
     """The class that each name means: itself, or else the only one spelled almost alike."""
     alike, exact = _alike(classes), set(classes)
     fits = {name: [name] if name in exact else alike[loosely(name)] for name in names}

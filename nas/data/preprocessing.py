@@ -42,6 +42,14 @@ class Preprocessing:
         size = pixels.shape[1]
         return Preprocessing(size, mean.round(4).tolist(), std.round(4).tolist(), bits, window)
 
+    def normalize(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
+        """Bytes [image, row, column, channel] as a network's input, without torch."""
+        mean, std = np.array([self.mean, self.std], np.float32)[..., None, None]
+        images = pixels.transpose(0, 3, 1, 2).astype(np.float32, order="C")
+        images *= 1 / (255 * std)
+        images -= mean / std
+        return images
+
     def to_dict(self) -> dict[str, Any]:
         """As runs and exports store it. One without a window stays as its release wrote it."""
         return {name: value for name, value in asdict(self).items() if value is not None}

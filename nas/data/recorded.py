@@ -41,7 +41,7 @@ def load_for_run(
 
     `stored` is the `data` part of the run's config.
     """
-    fingerprint, (header, *record) = stored["fingerprint"], _read_record(run) or [[]]
+    fingerprint, (header, *record) = stored["fingerprint"], read_splits_table(run) or [[]]
     if header == _HEADER_OF_0_2:
         return _as_recorded(settings, largest, record, run)
 
@@ -52,7 +52,8 @@ def load_for_run(
     return dataset, notes
 
 
-def _read_record(folder: Path) -> _Record:
+def read_splits_table(folder: Path) -> _Record:
+    """The rows of its `splits.csv`, from the header on; none if there is no such file."""
     try:
         text = (folder / SPLITS_TABLE).read_bytes().decode("utf-8-sig")
     except FileNotFoundError:
@@ -64,7 +65,7 @@ def _read_record(folder: Path) -> _Record:
 def _with_recorded_splits(today: Dataset, record: _Record) -> Dataset:
     """Another processor rounds differently, and may find one near-copy more in the same images."""
     pixels = today.split("train").pixels
-    record, listed = record[: len(pixels)], _read_record(today.folder)[1 : 1 + len(pixels)]
+    record, listed = record[: len(pixels)], read_splits_table(today.folder)[1 : 1 + len(pixels)]
     if [row[:2] for row in record] != [row[:2] for row in listed]:
         return today
     if not (folder := today.folder.with_name(key(record))).exists():

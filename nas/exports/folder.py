@@ -22,16 +22,25 @@ from nas.data.preprocessing import Preprocessing, to_eight_bits, to_square
 from nas.errors import UserError
 from nas.exports import timm_alone
 from nas.exports.card import model_card
+from nas.exports.metadata import (
+    ARCHITECTURE,
+    CARD,
+    FORMAT,
+    INT8,
+    METADATA,
+    ONNX,
+    PROGRAM,
+    TIMM_CONFIG,
+    WEIGHTS,
+    read_metadata,
+)
 from nas.exports.origins import ORIGINS, START
 from nas.exports.program import from_program, to_program
+from nas.exports.runtime import runner
 from nas.exports.verification import Reference
 from nas.files import write_json, write_whole
 from nas.network.plain import Network
 from search_spaces import AnyArchitecture, Architecture, TimmModel
-
-FORMAT = 1
-ARCHITECTURE, WEIGHTS, METADATA = "architecture.json", "model.safetensors", "metadata.json"
-TIMM_CONFIG, ONNX, PROGRAM, CARD = "config.json", "model.onnx", "model.pt2", "README.md"
 
 
 class Classifier(Network):
@@ -77,15 +86,10 @@ def load(folder: str | PathLike[str]) -> Classifier:
     for name in (ARCHITECTURE, WEIGHTS, METADATA):
         if not (path / name).is_file():
             raise FileNotFoundError(f"{path} has no {name}; exports are in RUN/export, e.g. best")
+    metadata = read_metadata(path)
     try:
-        metadata = json.loads((path / METADATA).read_bytes())
-        if metadata["format"] != FORMAT:
-            raise ValueError(f"it has format {metadata['format']}; this release reads {FORMAT}")
-        model = Classifier(
-            Architecture.from_json((path / ARCHITECTURE).read_bytes()),
-            metadata["classes"],
-            Preprocessing(**metadata["preprocessing"]),
-        )
+        architecture = Architecture.from_json((path / ARCHITECTURE).read_bytes())
+        model = Classifier(architecture, metadata.classes, metadata.preprocessing)
         weights = load_file(path / WEIGHTS)
         if isinstance(model.architecture, TimmModel):
             weights = timm_alone.with_our_names(model, weights)
@@ -104,19 +108,25 @@ def write_plain(
 ) -> None:
     """Write the three files that `load` reads, and a narrowed network's `origin_files`.
 
-    `about` is the metadata, less its format.
+    `about` is the metadata, less its format. If the folder has this network already, whatever was
+    added to it stays.
     """
     if isinstance(architecture, TimmModel):
         weights = save(timm_alone.with_timms_names(architecture, parse_weights(weights)))
     files = {ARCHITECTURE: architecture.to_json().encode(), WEIGHTS: weights, **origins}
-    metadata = {"format": FORMAT, **about}
-    if not _holds(folder, files, metadata):
+    metadata = json.loads(json.dumps({"format": FORMAT, **about}))
+    stored = _metadata_if_held(folder, files)
+    if any(stored.get(key) != metadata[key] for key in ("format", "classes", "preprocessing")):
         # Metadata goes first and comes last, so a folder that loads is never a mix of two networks.
-        for name in (METADATA, TIMM_CONFIG, ONNX, PROGRAM, CARD, ORIGINS, START):
+        for name in (METADATA, TIMM_CONFIG, ONNX, INT8, PROGRAM, CARD, ORIGINS, START):
             (folder / name).unlink(missing_ok=True)
         for name, content in files.items():
             write_whole(folder / name, content)
         write_json(folder / METADATA, metadata)
+    elif stored | metadata != stored:
+        write_json(folder / METADATA, stored | metadata)
+        if (folder / CARD).exists():
+            write_card(folder)
 
 
 def add_formats(folder: Path, samples: Tensor | None = None) -> None:
@@ -126,7 +136,7 @@ def add_formats(folder: Path, samples: Tensor | None = None) -> None:
     batch of preprocessed ones. On a `MismatchError` nothing has been written.
     """
     # Imported here because timm and onnx take seconds to start, which `load` should not pay.
-    from nas.exports.onnx_graph import runner, to_onnx
+    from nas.exports.onnx_graph import to_onnx
 
     model = load(folder)
     reference, config = Reference(model, samples), _timm_config(model, folder / WEIGHTS)
@@ -137,26 +147,31 @@ def add_formats(folder: Path, samples: Tensor | None = None) -> None:
         if isinstance(model.architecture, TimmModel):  # there, timm's transform does the resizing
             reloaded = nn.Sequential(model.resized, reloaded)
         reference.check(TIMM_CONFIG, reloaded)
-    about = json.loads((folder / METADATA).read_bytes())
-    files |= {
-        ONNX: to_onnx(model),
-        PROGRAM: to_program(model),
-        CARD: model_card(model.architecture, about, loads_in_timm=bool(config)).encode(),
-    }
+    files |= {ONNX: to_onnx(model), PROGRAM: to_program(model)}
     run_onnx = runner(files[ONNX], torch.get_num_threads())
     reference.check(ONNX, lambda images: torch.from_numpy(run_onnx(images.numpy())))
     reference.check(PROGRAM, from_program(files[PROGRAM]))
     for name, content in files.items():
         write_whole(folder / name, content)
+    write_card(folder)
 
 
-def _holds(folder: Path, files: Mapping[str, bytes], metadata: Mapping[str, Any]) -> bool:
+def write_card(folder: Path) -> None:
+    """From what the folder holds now."""
+    architecture = Architecture.from_json((folder / ARCHITECTURE).read_bytes())
+    about = json.loads((folder / METADATA).read_bytes())
+    card = model_card(architecture, about, loads_in_timm=(folder / TIMM_CONFIG).exists())
+    write_whole(folder / CARD, card)
+
+
+def _metadata_if_held(folder: Path, files: Mapping[str, bytes]) -> dict[str, Any]:
+    """The folder's metadata if it has just these files' contents, and otherwise none."""
     try:
         stored = json.loads((folder / METADATA).read_bytes())
         same = all((folder / name).read_bytes() == content for name, content in files.items())
     except (OSError, ValueError):
-        return False
-    return same and stored == json.loads(json.dumps(metadata))
+        return {}
+    return stored if same else {}
 
 
 def _timm_config(model: Classifier, weights: Path) -> dict[str, Any] | None:

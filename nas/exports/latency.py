@@ -2,20 +2,21 @@
 
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from nas.errors import UserError
-from nas.exports.onnx_graph import runner, to_onnx
+from nas.exports.onnx_graph import to_onnx
+from nas.exports.runtime import runner
 from nas.network.plain import Network, build
 from search_spaces import AnyArchitecture, TimmModel
 from search_spaces.cost import image_shape
 
-# A thread's CPU time leaves out its waits for a core. On Windows it ticks too rarely.
-_clock = time.perf_counter if sys.platform == "win32" else time.thread_time
+_clock = time.thread_time  # which leaves out the waits for a core
 _ROUNDS = 7
 _SECONDS_A_ROUND = 0.01
 _QUANTILE = 0.1  # other programs only ever add time
@@ -43,6 +44,12 @@ def estimate(architecture: AnyArchitecture) -> float:
     return _in_turns([_prepare(architecture)], rounds=1)[0]
 
 
+def of_files(files: Mapping[str, bytes], image: NDArray[np.float32]) -> dict[str, float]:
+    """As `measure`, for ONNX files by their names and a batch of one image."""
+    calls = [_ready(content, image) for content in files.values()]
+    return dict(zip(files, _in_turns(calls, _ROUNDS), strict=True))
+
+
 def _in_turns(calls: Sequence[Callable[[], object]], rounds: int) -> list[float]:
     """The milliseconds that each call takes."""
     seconds: list[list[float]] = [[] for _ in calls]
@@ -67,7 +74,11 @@ def _prepare(architecture: AnyArchitecture) -> Callable[[], object]:
         torch.default_generator.manual_seed(0)
         content = to_onnx(_with_usual_activations(build(architecture)))
         image = torch.randn(1, *image_shape(architecture))
-    call = partial(runner(content, threads=1), image.numpy())
+    return _ready(content, image.numpy())
+
+
+def _ready(content: bytes, image: NDArray[np.float32]) -> Callable[[], object]:
+    call = partial(runner(content, threads=1), image)
     call()  # the runtime plans its memory in the first call
     return call
 

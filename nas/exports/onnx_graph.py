@@ -6,25 +6,25 @@ Known layers are written directly, which takes milliseconds. Any other is traced
 import copy
 import io
 import math
-import os
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import onnx
 import torch
-from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
 from nas.errors import UserError
+from nas.exports.runtime import runner
 from nas.network.folding import Activate, Filter, Join, Layer, Plain, Product, Sum, fold
 from nas.network.plain import Network
 from search_spaces import TimmModel
 from search_spaces.cost import image_shape, input_shape
 from search_spaces.nodes import Activation, Conv, GlobalPool, Pool, Shape
+
+__all__ = ["runner", "to_onnx"]
 
 INPUT, OUTPUT = "images", "logits"
 _OPSET, _IR_VERSION = 17, 8  # old enough for most runtimes
@@ -57,23 +57,6 @@ def to_onnx(network: Network) -> bytes:
     graph.add("Gemm", x, network.head.weight, network.head.bias, transB=1)
     model.graph.node[-1].output[0] = OUTPUT
     return model.SerializeToString()
-
-
-def runner(content: bytes, threads: int = 0) -> Callable[[NDArray[np.float32]], NDArray[Any]]:
-    """An ONNX file of one input and one output as a function, in ONNX Runtime on the CPU.
-
-    With one thread, all work is done by the calling one. Zero leaves the choice to the runtime.
-    """
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    # Idle threads would spin, and slow down whatever runs between two calls.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-    name = session.get_inputs()[0].name
-    return lambda images: session.run(None, {name: images})[0]
 
 
 def _batch_of(name: str, *shape: int) -> onnx.ValueInfoProto:

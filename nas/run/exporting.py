@@ -4,11 +4,12 @@ import sys
 from collections.abc import Mapping
 
 from nas.errors import UserError
+from nas.exports.metadata import CARD
 from nas.exports.origins import origin_files
 from nas.run.records import Export, as_json
 from nas.run.run import Run
-from nas.training.job import Job
-from search_spaces import Architecture, cost
+from nas.training.job import Job, Outcome
+from search_spaces import AnyArchitecture, Architecture, cost
 
 _SAMPLES = 16
 
@@ -18,14 +19,17 @@ def export(run: Run, jobs: Mapping[str, Job]) -> dict[str, Export]:
 
     Call while nothing trains.
     """
+    run.latencies.measure(_trained(run, job)[1] for job in jobs.values())
+    return export_untimed(run, jobs)
+
+
+def export_untimed(run: Run, jobs: Mapping[str, Job]) -> dict[str, Export]:
+    """As `export`, but at any time: a network that has not been timed yet gets no latency."""
     from nas.exports.folder import write_plain
 
     store, dataset, exports = run.store, run.setup.dataset, {}
-    outcomes = {name: outcome for name, job in jobs.items() if (outcome := store.get(job))}
-    networks = {name: store.trained_architecture(jobs[name], outcomes[name]) for name in jobs}
-    run.latencies.measure(networks.values())
     for name, job in jobs.items():
-        outcome, network = outcomes[name], networks[name]
+        outcome, network = _trained(run, job)
         exports[name] = Export(
             fingerprint=network.fingerprint,
             **cost(network)._asdict(),
@@ -40,23 +44,31 @@ def export(run: Run, jobs: Mapping[str, Job]) -> dict[str, Export]:
         if outcome.narrowed and isinstance(job.architecture, Architecture):
             origins = origin_files(job.architecture, outcome.narrowed.origins)
         about = {"classes": dataset.classes, "preprocessing": dataset.preprocessing.to_dict()}
-        about |= as_json(exports[name])
+        about |= as_json(exports[name]) | {"augmentation": as_json(job.augmentation)}
         weights = store.weights(job).read_bytes()
         write_plain(run.folder / "export" / name, network, weights, about, origins)
     return exports
 
 
+def _trained(run: Run, job: Job) -> tuple[Outcome, AnyArchitecture]:
+    outcome = run.store.get(job)
+    assert outcome is not None
+    return outcome, run.store.trained_architecture(job, outcome)
+
+
 def add_every_format(run: Run, name: str) -> None:
-    """To an export that lacks them, checking each on validation images too."""
+    """To an export that lacks them, checking each on validation images too. Then calibrate it."""
     import torch
 
-    from nas.data.batches import Split
-    from nas.exports.folder import CARD, add_formats
+    from nas.exports.assessment import assess, is_unmeasured, sample
+    from nas.exports.folder import add_formats
 
     folder, dataset = run.folder / "export" / name, run.setup.dataset
     if not (folder / CARD).exists():  # the card is written last
-        val = Split(dataset.split("val"), dataset.preprocessing, torch.device("cpu"))
-        add_formats(folder, next(val.in_order(_SAMPLES)))
+        images = sample(dataset.split("val"), dataset.preprocessing, _SAMPLES)
+        add_formats(folder, torch.from_numpy(images))
+    if is_unmeasured(folder):
+        assess(folder, dataset)
 
 
 def export_baselines(run: Run, jobs: Mapping[str, Job]) -> None:

@@ -7,9 +7,11 @@ from typing import Any, TypeVar
 
 from nas.config.compose import read_settings, split_options
 from nas.config.keywords import as_arguments
-from nas.config.settings import SearchSettings, Settings
+from nas.config.settings import SearchSettings, Settings, TrainSettings
 from nas.errors import UserError
 from nas.run.config import Config, raw_config, read_config, storage_url
+from nas.run.images import PLACES, from_here
+from nas.run.inheritance import kept_arguments
 from nas.run.migration import WAS_CUT
 
 S = TypeVar("S", bound=Settings)
@@ -28,12 +30,14 @@ def requested(kind: type[S], arguments: Sequence[str], keywords: Mapping[str, An
     """The settings of a command that trains.
 
     Given a run's folder but not its `space` or `arch`, they are that run's, but for what is given.
+    Given an export as `arch`, the data options are those of its run, in the same way.
     """
     arguments = [*arguments, *as_arguments(keywords)]
     options = split_options(arguments)
     run = Path(options.get("run", "")).expanduser()
     if "run" not in options or options.keys() & {"space", "arch"} or not raw_config(run):
-        return read_settings(kind, arguments)
+        kept = kept_arguments(arguments) if issubclass(kind, TrainSettings) else []
+        return read_settings(kind, [*kept, *arguments])
     stored = _movable(run, kind)
     # The device and the workers are chosen anew, unless the run's command had named them.
     named = split_options(shlex.split(stored["command_line"])[3:])
@@ -59,15 +63,8 @@ def _movable(run: Path, kind: type[Settings]) -> Config:
     """The run's config, with paths that also lead somewhere from another folder."""
     stored = read_config(run, kind)
     assert stored is not None
-    started_in = Path(stored.get("started_in", "."))
-
-    def found(path: str | None) -> str | None:
-        if path and started_in.resolve() != Path.cwd() and (started_in / path).exists():
-            return str(started_in / path)
-        return path
-
-    data = {name: found(stored["data"][name]) for name in ("path", "classes", "cache")}
-    files = {name: found(stored[name]) for name in ("arch", "claims", "weights") if name in stored}
+    data = {name: from_here(stored, stored["data"][name]) for name in PLACES}
+    files = {n: from_here(stored, stored[n]) for n in ("arch", "claims", "weights") if n in stored}
     if any(run.glob("imagenet/[!.]*")):  # the run has its own copy
         files["weights"] = None
     return stored | files | {"data": stored["data"] | data, "storage": storage_url(stored)}

@@ -1,0 +1,1 @@
+"""What `nas.export` and `nas.predict` do with a finished network."""
