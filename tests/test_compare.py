@@ -4,11 +4,13 @@ import json
 import pytest
 import timm
 import torch
-from helpers import Pretend, command, plan_for, results_of, settings_for
+from helpers import Pretend, plan_for, results_of, settings_for
 from PIL import Image
 
 from nas.compare import main
 from nas.errors import UserError
+from nas.exports.folder import add_formats
+from nas.exports.latency import measure
 from nas.results.answer import answer
 from nas.results.verdicts import Entrant, judge
 from nas.run.reading import read_results
@@ -154,10 +156,15 @@ def test_the_cheapest_match_is_the_cheapest_whose_interval_rules_out_a_loss():
     ]
 
 
-def test_the_command_trains_a_timm_model_beside_ours(search, tmp_path):
+def test_the_command_trains_a_timm_model_beside_ours(
+    search, tmp_path, training_here, monkeypatch, capsys
+):
     search(Pretend(), "search.trials=3", "baselines=[]", "recipe.batch_size=16", "budget.flops=1M")
     options = "recipe.images=320", "baselines=[timm:test_resnet]", "workers=1"
-    printed = command("compare", f"run={tmp_path / 'run'}", *options).stdout
+    monkeypatch.setattr("nas.exports.folder.add_formats", add_formats)  # `search` replaced these
+    monkeypatch.setattr("nas.exports.latency.measure", measure)
+    main(f"run={tmp_path / 'run'}", *options)
+    printed = capsys.readouterr().out
     (result,) = later_comparisons(tmp_path / "run")
     (row,) = [row for row in result["comparison"] if row["entrant"] == "timm:test_resnet"]
     assert min(row["test_accuracy"]) > 0.6
