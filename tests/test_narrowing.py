@@ -132,13 +132,13 @@ def test_a_branch_leaves_at_its_budget_and_is_the_same_with_or_without_the_trunk
     job = job_for(Narrowing("learned", FLOPS // 4, exits=(FLOPS // 2, FLOPS * 3 // 4)), steps=12)
     trainer = trainer_in(tmp_path)
     trainer.run(job)
-    for branch in job.branches:
-        assert Store(tmp_path).checkpoint(branch).exists()
-        outcome, alone = trainer.run(branch), trainer_in(tmp_path / "alone").run(branch)
+    for offshoot in job.offshoots:
+        assert Store(tmp_path).checkpoint(offshoot).exists()
+        outcome, alone = trainer.run(offshoot), trainer_in(tmp_path / "alone").run(offshoot)
         assert replace(outcome, seconds=0) == replace(alone, seconds=0)
         assert outcome.narrowed.images < job.images
-        tree = Store(tmp_path).trained_architecture(branch, outcome)
-        assert 0.95 <= cost(tree).flops / branch.narrowing.leave_at <= 1
+        tree = Store(tmp_path).trained_architecture(offshoot, outcome)
+        assert 0.95 <= cost(tree).flops / offshoot.narrowing.leave_at <= 1
 
 
 def test_a_limit_on_latency_is_met_by_measurement_although_no_model_fits():

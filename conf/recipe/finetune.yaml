@@ -9,3 +9,4 @@ weight_decay: 0.02
 warmup: 0.1
 label_smoothing: 0.1
 dropout: 0.3
+small_crops: true

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -43,7 +44,7 @@ class Split:
         *,
         streams: bool = False,
     ) -> None:
-        self.size, self.streams = preprocessing.size, streams
+        self.scale, self.size, self.streams = preprocessing, preprocessing.size, streams
         self.normalize = Normalize(preprocessing, device)
         self.labels = torch.tensor(images.labels, device=device)
         self.host_labels = np.asarray(images.labels)
@@ -90,8 +91,15 @@ class Feed:
         batch_size: int,
         seed: int,
         share: slice = slice(None),
+        crop_side: int | None = None,
     ) -> None:
-        """`share` is this process's part of every batch."""
+        """`share` is this process's part of every batch.
+
+        `crop_side` is what an augmentation's crops are scaled to, if not the images' own side.
+        """
+        self._crop_side, self._normalize = crop_side, split.normalize
+        if crop_side:
+            self._normalize = Normalize(replace(split.scale, size=crop_side), split.labels.device)
         self._split, self._augmentation = split, augmentation
         self._batch_size, self._seed, self._share = batch_size, seed, share
         self._order = lru_cache(1)(
@@ -132,8 +140,9 @@ class Feed:
         rows, labels, luck = (
             t.index_select(0, at)[0] for t in (self._rows, self._labels, self._luck)
         )
-        pixels = transforms.augment(self._pixels.index_select(0, rows), luck, self._augmentation)
-        return self._split.normalize(pixels), labels
+        pixels = self._pixels.index_select(0, rows)
+        pixels = transforms.augment(pixels, luck, self._augmentation, self._crop_side)
+        return self._normalize(pixels), labels
 
     def _prepare(self, number: int) -> list[Tensor]:
         split, size = self._split, self._batch_size

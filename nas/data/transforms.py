@@ -14,8 +14,10 @@ _BOX_SHAPES = 16
 _LONGEST_ASPECT = 4 / 3
 
 
-def augment(pixels: Tensor, luck: Tensor, augmentation: Augmentation) -> Tensor:
-    """May change `pixels` in place."""
+def augment(
+    pixels: Tensor, luck: Tensor, augmentation: Augmentation, side: int | None = None
+) -> Tensor:
+    """May change `pixels` in place. `side` is what crops are scaled to, if not the images' own."""
     if augmentation.flip:
         # The batch is in random order, so its first half is a random half. Seen channels-first,
         # the flip takes a vectorized kernel.
@@ -27,7 +29,7 @@ def augment(pixels: Tensor, luck: Tensor, augmentation: Augmentation) -> Tensor:
     if reach := round(augmentation.shift * pixels.shape[1]):
         pixels = _shift(pixels, luck[:, :2], reach)
     if augmentation.crop < 1:
-        pixels = _crop(pixels, luck[:, 2:4], augmentation.crop)
+        pixels = _crop(pixels, luck[:, 2:4], augmentation.crop, side or pixels.shape[1])
     if augmentation.rotate:
         pixels = _rotate(pixels, (2 * luck[:, 4] - 1) * math.radians(augmentation.rotate))
     if augmentation.jitter:
@@ -68,24 +70,25 @@ def _shift(pixels: Tensor, luck: Tensor, reach: int) -> Tensor:
     return _windows(torch.cat([left, pixels, right], 2), every, down - reach, across, size, size)
 
 
-def _crop(pixels: Tensor, luck: Tensor, smallest: float) -> Tensor:
-    """Boxes at random places, enlarged bilinearly to the whole image.
+def _crop(pixels: Tensor, luck: Tensor, smallest: float, side: int) -> Tensor:
+    """Boxes at random places, scaled bilinearly to `side`.
 
     Each place in the batch has one of a few box shapes. An image is equally likely to get any of
     them, and the kernels keep their shapes from step to step.
     """
-    count, size, _, _ = pixels.shape
+    count, size, _, channels = pixels.shape
     # Only a CPU resizes bytes, and it does so several times faster than floats.
-    cropped = torch.empty_like(pixels, dtype=None if pixels.is_cpu else torch.float32)
+    dtype = pixels.dtype if pixels.is_cpu else torch.float32
+    cropped = pixels.new_empty(count, side, side, channels, dtype=dtype)
     for index, box in enumerate(box_shapes(size, smallest)[:count]):
         own = slice(index, None, _BOX_SHAPES)
         down, across = (
-            (share * (size - side + 1)).long().clamp_(max=size - side)
-            for share, side in zip(luck[own].unbind(1), box, strict=True)
+            (share * (size - extent + 1)).long().clamp_(max=size - extent)
+            for share, extent in zip(luck[own].unbind(1), box, strict=True)
         )
         images = torch.arange(index, count, _BOX_SHAPES, device=pixels.device)
         boxes = _windows(pixels, images, down, across, *box).to(cropped.dtype).movedim(-1, 1)
-        cropped[own] = functional.interpolate(boxes, size, mode="bilinear").movedim(1, -1)
+        cropped[own] = functional.interpolate(boxes, side, mode="bilinear").movedim(1, -1)
     return cropped
 
 

@@ -1,4 +1,4 @@
-"""What `nas.train` trains: one network, and the branches that leave it on its way down."""
+"""What `nas.train` trains: one network, and the offshoots that leave it on its way down."""
 
 from dataclasses import dataclass
 
@@ -26,9 +26,9 @@ class Single:
     @property
     def jobs(self) -> dict[str, Job]:
         """By the names of their exports, in the order in which they run."""
-        branches = self.job.branches
-        exits = (job.narrowing.leave_at or 0 for job in branches if job.narrowing)
-        return {"best": self.job} | dict(zip(map(format_amount, exits), branches, strict=True))
+        offshoots = self.job.offshoots
+        exits = (job.narrowing.leave_at or 0 for job in offshoots if job.narrowing)
+        return {"best": self.job} | dict(zip(map(format_amount, exits), offshoots, strict=True))
 
     def __str__(self) -> str:
         flops, params = map(format_amount, cost(self.job.architecture))

@@ -1,11 +1,15 @@
 """Starting weights that let a deep network learn from its first step."""
 
 import math
+import re
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import cast
 
 import torch
 from torch import Tensor, nn
 
+from nas.network.layouts import central_taps
 from nas.network.plain import ConvLayer, Network, build
 from search_spaces import AnyArchitecture, Depthwise
 
@@ -37,7 +41,19 @@ def initialized(architecture: AnyArchitecture, start: str) -> Network:
             nn.init.ones_(layer.norm.bias)
     if start == "linear":
         nn.init.zeros_(network.head.weight)
+        _thin_out_top(network)
     return network
+
+
+def _thin_out_top(network: Network) -> None:
+    """Start a mobile network's last, wide layer with most of its outputs at zero.
+
+    Adam moves each of the classifier's weights by the whole learning rate. With hundreds of
+    features that are all near 1, one step would move the logits by ten.
+    """
+    *_, last = getattr(network.stages, "top", [None])
+    if isinstance(last, ConvLayer) and last.norm is not None:
+        nn.init.constant_(last.norm.bias, -1)
 
 
 def _hand_on(conv: nn.Conv2d, gain: float) -> None:
@@ -56,6 +72,34 @@ def _hand_on(conv: nn.Conv2d, gain: float) -> None:
         passing *= math.sqrt(max(1, outputs / inputs))
     conv.weight *= _NOISE
     conv.weight[:, :, height // 2, width // 2] += gain * passing
+
+
+def inheriting(architecture: AnyArchitecture, published: Mapping[str, Tensor]) -> Network:
+    """The network with its published relative's weights, of which it may lack blocks and taps."""
+    network, offered = Network(architecture), iter(_by_block(published))
+    for block in _by_block(network.state_dict()):
+        # A stage loses its last blocks first, so the first one that fits is the right one.
+        origin = next(each for each in offered if _outline(each) == _outline(block))
+        for name, own in block.items():
+            weight = origin[name]
+            own.copy_(
+                central_taps(weight, (own.shape[2], own.shape[3])) if own.ndim == 4 else weight
+            )
+    return network
+
+
+def _by_block(tensors: Mapping[str, Tensor]) -> list[dict[str, Tensor]]:
+    """Each block's tensors, in order, under names that lack the block's place in its stage."""
+    blocks: defaultdict[tuple[str, int], dict[str, Tensor]] = defaultdict(dict)
+    for name, tensor in tensors.items():
+        found = re.fullmatch(r"(stages\.\w+)\.(\d+)(\..+)", name)
+        stage, place, rest = found.groups() if found else ("", "0", name)
+        blocks[stage, int(place)][stage + rest] = tensor
+    return [blocks[key] for key in sorted(blocks)]
+
+
+def _outline(block: Mapping[str, Tensor]) -> dict[str, torch.Size]:
+    return {name: tensor.shape[:2] for name, tensor in block.items()}
 
 
 @torch.no_grad()

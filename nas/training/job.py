@@ -85,10 +85,10 @@ class Job:
         return -(-self.images // self.recipe.batch_size)
 
     @property
-    def branches(self) -> list[Self]:
+    def offshoots(self) -> list[Self]:
         """The jobs that leave this one at its narrowing's exits. Run after it, they are short."""
-        branches = self.narrowing.branches if self.narrowing else []
-        return [replace(self, narrowing=branch) for branch in branches]
+        offshoots = self.narrowing.offshoots if self.narrowing else []
+        return [replace(self, narrowing=offshoot) for offshoot in offshoots]
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -156,7 +156,7 @@ class Narrowed(NamedTuple):
     origins: list[str]
     """For each of its `Channels.layers`, the path of that layer in the job's architecture."""
     images: int
-    """Those seen, which for a branch are fewer than the job's."""
+    """Those seen, which for an offshoot are fewer than the job's."""
 
 
 @dataclass(frozen=True)

@@ -33,3 +33,5 @@ class Recipe:
     auxiliary_weight: Annotated[float, Gt(0)] = 0.4
     freeze_norm: bool = False
     """Whether normalization keeps the statistics that it inherited, and ignores the batch's."""
+    small_crops: bool = False
+    """Whether crops train at their mean size, and are not enlarged to the network's resolution."""

@@ -10,6 +10,7 @@ from nas.data.batches import Feed, Split
 from nas.network.flat import part_of
 from nas.network.fused import Fused
 from nas.network.plain import Network
+from nas.training.crops import crop_side
 from nas.training.devices import training_layout
 from nas.training.initialization import initialized
 from nas.training.job import Job
@@ -50,8 +51,8 @@ class Step:
         self.count, self.taken = len(schedule), 0
         self.losses = torch.zeros(self.count, device=device)
         self.importance = Importance(network, own_images) if will_narrow else None
-        share = slice(rank(), None, world_size())
-        self._feed = Feed(train, job.augmentation, recipe.batch_size, job.seed, share)
+        share, side = slice(rank(), None, world_size()), crop_side(job)
+        self._feed = Feed(train, job.augmentation, recipe.batch_size, job.seed, share, side)
         self._loss = Loss(job, train.class_shares(job.architecture.head.classes))
         self._seed = job.seed
         on_cpu = device.type == "cpu"  # seeding every device takes longer
@@ -75,6 +76,7 @@ class Step:
             momentum=0.0 if recipe.freeze_norm else min(1.0, max(0.1, 8 / job.steps)),
             auxiliary=heads,
             dropout=recipe.dropout,
+            resizes=side is None,
             probes=self.importance.probes if self.importance else {},
         )
         self._peaks = torch.tensor([recipe.learning_rate, recipe.adam_rate], device=device)

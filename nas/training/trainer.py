@@ -12,12 +12,11 @@ from safetensors.torch import load_file, save
 
 from nas.data.batches import Split
 from nas.data.dataset import Dataset
-from nas.network.layouts import central_taps
 from nas.network.plain import Network
 from nas.training.checkpoints import Checkpoint, standalone
 from nas.training.devices import room_for_images, training_dtype
 from nas.training.graphs import EAGER_STEPS, GraphedStep
-from nas.training.initialization import adopt_statistics, initialized
+from nas.training.initialization import adopt_statistics, inheriting, initialized
 from nas.training.interruptions import HeldSignals
 from nas.training.job import DIVERGED, SCRATCH, Job, Narrowed, Outcome
 from nas.training.narrowing.schedule import Stop
@@ -104,18 +103,13 @@ class Trainer:
     def _starting_network(self, job: Job) -> Network:
         if job.init == SCRATCH:
             return initialized(job.architecture, job.recipe.start)
-        network = Network(job.architecture)
-        weights = load_file(self._store.start(job))
-        for name, own in network.state_dict().items():
-            if own.ndim == 4:  # the tree may lack the taps that only see padding
-                weights[name] = central_taps(weights[name], (own.shape[2], own.shape[3]))
-        network.load_state_dict(weights)
+        network = inheriting(job.architecture, load_file(self._store.start(job)))
         count = min(_MOST_SAMPLED, max(_FEWEST_SAMPLED, _SAMPLED_PIXELS // self._train.size**2))
         adopt_statistics(network.to(self._device), self._train.sample(count))
         return network
 
     def _complete(self, job: Job, training: Training, pulse: Pulse, signals: HeldSignals) -> None:
-        """Also leaves a checkpoint for each of the job's branches, where that leaves this one."""
+        """Also leaves a checkpoint for each of the job's offshoots, where that leaves this one."""
         saved = time.monotonic()
         while not training.is_done:
             stop, step = training.advance(), training.step
@@ -125,8 +119,8 @@ class Trainer:
                 return
             if job.watch_validation and not stop and rank() == 0:
                 self._watch_validation(job, training, pulse)
-            if stop and (branch := _branch_at(job, stop)):
-                self._save(branch, training)
+            if stop and (offshoot := _offshoot_at(job, stop)):
+                self._save(offshoot, training)
             if time.monotonic() - saved > self._checkpoint_seconds:
                 self._save(job, training)
                 saved = time.monotonic()
@@ -172,11 +166,11 @@ class Trainer:
         return Split(images, self._dataset.preprocessing, self._device, streams=streams)
 
 
-def _branch_at(job: Job, stop: Stop) -> Job | None:
+def _offshoot_at(job: Job, stop: Stop) -> Job | None:
     """The job that leaves this one at this stop, if any does."""
-    for branch in job.branches:
-        if branch.narrowing and stop.limits == {"flops": branch.narrowing.leave_at}:
-            return branch
+    for offshoot in job.offshoots:
+        if offshoot.narrowing and stop.limits == {"flops": offshoot.narrowing.leave_at}:
+            return offshoot
     return None
 
 

@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from nas.training.narrowing.importance import Worth
 from nas.training.narrowing.prices import Price, Prices, Sizes, Table
-from nas.training.narrowing.schedule import Limits
+from nas.training.narrowing.schedule import Bounds
 from search_spaces.channels import Channels, Removal
 from search_spaces.rewriting import CHANNEL_STEP
 
@@ -69,15 +70,17 @@ class Chooser:
         self._limb_groups = np.array(groups, bool).reshape(-1, len(firsts))
         self._limb_worth = np.array([worth.of_limb(limb) for limb in limbs])
 
-    def within(self, limits: Limits, *, fill: bool, multiple: int = CHANNEL_STEP) -> Removal:
+    def within(self, limits: Bounds, *, fill: bool, multiple: int = CHANNEL_STEP) -> Removal:
         """What to remove, in whole multiples of channels. With `fill`, little more than must go."""
         bounds = np.array([limits.get(name, np.inf) for name in self._names])
         sizes = self._prices.whole
-        while (self._prices(sizes) > bounds).any():
-            narrower = self._next(sizes, bounds, fill, multiple)
-            if narrower is None:
-                break
-            sizes = narrower
+        # The products are small. On busy cores, threads that wait for each other take far longer.
+        with threadpool_limits(1, "blas"):
+            while (self._prices(sizes) > bounds).any():
+                narrower = self._next(sizes, bounds, fill, multiple)
+                if narrower is None:
+                    break
+                sizes = narrower
         return self._removal(sizes)
 
     def _next(self, sizes: Sizes, bounds: Table, fill: bool, multiple: int) -> Sizes | None:

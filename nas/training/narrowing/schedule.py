@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 Widths = Literal["learned", "even"]
-Limits = dict[str, float]
+Bounds = dict[str, float]
 """Upper bounds on any of `flops`, `params` and `latency_ms`."""
 
 _FEWEST_STOPS, _MOST_STOPS, _STOPS_PER_HALVING = 16, 48, 9
@@ -28,16 +28,16 @@ class Narrowing:
     """One of `exits`. This job follows the whole training up to there, and then cools down."""
 
     @property
-    def limits(self) -> Limits:
+    def limits(self) -> Bounds:
         given = {"flops": self.flops, "params": self.params, "latency_ms": self.latency_ms}
         return {name: limit for name, limit in given.items() if limit is not None}
 
-    def halvings(self, start: Limits) -> float:
+    def halvings(self, start: Bounds) -> float:
         """How often a network of this cost must halve, by the limit that is furthest off."""
         return max(math.log2(start[name] / limit) for name, limit in self.limits.items())
 
     @property
-    def branches(self) -> list["Narrowing"]:
+    def offshoots(self) -> list["Narrowing"]:
         """Those that leave this one on its way down, the dearest first."""
         exits = () if self.leave_at else sorted(self.exits, reverse=True)
         return [replace(self, leave_at=flops) for flops in exits]
@@ -47,19 +47,19 @@ class Stop(NamedTuple):
     """A pause before a step, in which the network is narrowed."""
 
     step: int
-    limits: Limits
+    limits: Bounds
     is_budget: bool
     """Whether a network of this cost is kept, so that it must also use the limits up."""
 
 
-def stops(narrowing: Narrowing, start: Limits, steps: int) -> list[Stop]:
+def stops(narrowing: Narrowing, start: Bounds, steps: int) -> list[Stop]:
     """`start` is what the network costs before, in the limited measures and in FLOPs."""
     limits = narrowing.limits
 
     def step_at(progress: float) -> int:
         return max(1, round(steps * (FIRST_STOP + progress * (LAST_STOP - FIRST_STOP))))
 
-    def limits_at(progress: float) -> Limits:
+    def limits_at(progress: float) -> Bounds:
         left = (1 - progress) ** _EASING
         return {name: end * max(1, start[name] / end) ** left for name, end in limits.items()}
 
