@@ -3,8 +3,8 @@
     python benchmarks/pruning.py OUT.json METHOD SECONDS NAS.TRAIN'S OPTIONS ...
 
 The loop is the faster plain one (fp32, channels-last, fused AdamW), with our images, augmentation,
-rates and stops. It needs `pip install torch-pruning`. Only its training steps are on the clock,
-so the library's own work is free.
+small crops, rates and stops. It needs `pip install torch-pruning`. Only its training steps are
+on the clock, so the library's own work is free.
 """
 
 import json
@@ -21,10 +21,10 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from nas.config.compose import read_settings
 from nas.config.settings import TrainSettings
-from nas.data.augmentation import Augmentation
 from nas.data.batches import Feed, Split
 from nas.data.preprocessing import Preprocessing
 from nas.data.sources import load_dataset
+from nas.starts import ImageNet
 from nas.training.narrowing.schedule import Narrowing, stops
 from nas.training.scoring import Scores, predict
 from search_spaces.knobs import PRETRAINED
@@ -71,7 +71,7 @@ def main() -> None:
 def _train(
     model: nn.Module, method: str, seconds: float, settings: TrainSettings, train: Split
 ) -> int:
-    recipe, data, size = settings.recipe, settings.data, train.size
+    recipe, size = settings.recipe, train.size
     name, _, even = method.partition("-")
     pruner = torch_pruning.pruner.BasePruner(
         model.eval(),
@@ -85,8 +85,8 @@ def _train(
     )
     ahead = stops(Narrowing("even", settings.budget.flops), {"flops": _flops(model, size)}, TICKS)
     ahead = ahead[1::2]  # each stop costs the optimizer its state
-    augmentation = Augmentation(**{name: getattr(data, name) for name in vars(Augmentation())})
-    feed, optimizer = Feed(train, augmentation, recipe.batch_size, settings.seed), None
+    augmentation, optimizer = ImageNet.usual_augmentation, None
+    feed = Feed(train, augmentation, recipe.batch_size, settings.seed, crop_side=size * 7 // 8)
     step, done = 0, 0.0
     while done < 1:
         if optimizer is None:

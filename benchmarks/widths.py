@@ -24,6 +24,8 @@ from search_spaces.budget import format_amount
 RUNS, SEEDS = Path("runs/widths"), (1, 2, 3)
 MOBILE = "arch=mobilenetv3_large init=pretrained data.size=128"
 LEARNED = f"{MOBILE} budget.flops=32M"
+V3 = "arch=inception_v3 init=pretrained budget.flops=45M"
+MUON = "recipe.optimizer=muon recipe.learning_rate=0.005"
 SCRATCH = "arch=inception_mobile budget.flops=5M augment=light"
 LIBRARY_METHODS = "magnitude", "magnitude-even", "taylor", "taylor-even", "lamp", "bn_scale", "fpgm"
 
@@ -55,6 +57,9 @@ def _entrants(case: str, data: Sequence[str]) -> Iterator[tuple[str, list[Result
     if case == "even":
         yield "learned", ours(LEARNED)
         yield "even", ours(f"{LEARNED} widths=even")
+    elif case == "augment":
+        yield "photo", ours(LEARNED)
+        yield "none", ours(f"{LEARNED} augment=none")
     elif case == "library":
         yield "learned", (learned := ours(LEARNED))
         seconds = round(mean(result["seconds"] for result in learned))
@@ -66,7 +71,7 @@ def _entrants(case: str, data: Sequence[str]) -> Iterator[tuple[str, list[Result
         best = max(tried, key=lambda method: tried[method]["val_accuracy"])
         yield f"torch-pruning, {best}", library(best, seconds, SEEDS)
     elif case == "v3":
-        yield "v3", ours("arch=inception_v3 init=pretrained budget.flops=45M recipe.epochs=24")
+        yield "v3", ours(f"{V3} {MUON} recipe.epochs=22")
     elif case == "latency":
         whole = ours(MOBILE)
         limit = min(result["latency_ms"] for result in whole) / 2
@@ -80,7 +85,7 @@ def _entrants(case: str, data: Sequence[str]) -> Iterator[tuple[str, list[Result
         yield "learned", ours(f"{options} widths=learned")
         yield "one width", ours(options)
     else:
-        sys.exit("the cases are even, library, v3, latency, exit, scratch2 and scratch10")
+        sys.exit("the cases are even, augment, library, v3, latency, exit, scratch2 and scratch10")
 
 
 def _on_seeds(options: list[str], seeds: Sequence[int], export: str | None) -> list[Result]:

@@ -9,7 +9,7 @@ defaults:
   - augment: null
   - recipe: fast
   - launcher: local
-  - init: scratch
+  - init: auto
   - profile: null
 
 run: auto

@@ -40,18 +40,15 @@ def main(*arguments: str) -> None:
             comparing = executor.expect("Comparing", expected)
             run.announce(executor.hardware, f"{images:,} images for each, in {comparing}")
             with comparing:
-                entrants = comparison.run(executor, search.trials)
-                winner, baselines = (
-                    comparison.winner(entrants),
-                    comparison.shipped_baselines(entrants),
-                )
-                ours = {f"compare_{number}": winner} if winner else {}
-                executor.restore_weights(shipped := [*ours.values(), *baselines.values()])
+                compared = comparison.run(executor, search.trials)
+                ours = {f"compare_{number}": compared.winner} if compared.winner else {}
+                executor.restore_weights(shipped := [*ours.values(), *compared.shipped.values()])
             if images != plan.setup.images:  # weights of the search's length may be its exports'
-                trained = (training.job for entrant in entrants for training in entrant.trainings)
+                trained = (each.job for entrant in compared.entrants for each in entrant.trainings)
                 executor.drop_weights_of(job for job in trained if job not in shipped)
-        export_baselines(run, baselines)
-        later = record_comparison(run, asked, entrants, export(run, ours), executor.hardware)
+        export_baselines(run, compared.shipped)
+        exports, hardware = export(run, ours), executor.hardware
+        later = record_comparison(run, asked, compared.entrants, exports, hardware, compared.curves)
         print(summarize_comparison(read_results(folder, finished=True), later, folder))
 
 

@@ -15,20 +15,19 @@ def find(*arguments: str, **options: Any) -> "OpenedRun":
     stands for a section, as in `budget={"flops": "20M"}`. `data` may be arrays or a `Dataset` too.
     """
     # Imported here, so that --help needs none of them.
-    from nas.config.settings import SearchSettings
+    from nas.config.keywords import as_arguments
     from nas.results.opened import open_run
-    from nas.run.config import located
     from nas.run.exporting import export, export_baselines
-    from nas.run.request import requested
     from nas.run.run import is_settled, start_run
-    from nas.study.comparison import Comparison
-    from nas.study.plan import plan_search
+    from nas.study.announcing import announce_search
+    from nas.study.augmenting import choose_augmentation
+    from nas.study.comparison import Compared, Comparison
     from nas.study.recording import Recorder
-    from nas.study.search import Search
+    from nas.study.search import Search, best_so_far
+    from nas.study.starting import plan_requested
     from nas.tracking.publish import following
 
-    settings = requested(SearchSettings, arguments, options)
-    plan = plan_search(located(settings, settings.family))
+    settings, plan = plan_requested([*arguments, *as_arguments(options)])
     if is_settled(plan.setup):
         return open_run(plan.setup.folder).printed()
 
@@ -37,26 +36,21 @@ def find(*arguments: str, **options: Any) -> "OpenedRun":
         run.study(settings.storage) as study,
         following(run.folder, settings.wandb),
     ):
-        comparison = Comparison(plan, plan.setup.images)
         with run.executor() as executor:
-            executor.prepare(plan.setup.job(plan.typical(plan.flops)))
-            recorder = Recorder(run, executor.hardware)
-            search = Search(plan, study, executor, recorder)
-            searching = executor.expect("Searching", search.expected_jobs(), search.minutes_left)
-            comparing = executor.expect("Comparing", executor.rehearse(comparison.run))
-            effort = f"{plan.trials} trials in" if plan.trials else "search for"
-            times = f"{effort} {searching}, then {comparing} to compare"
-            advice = plan.setup.start.advice(plan.setup.data_record().train)
-            run.announce(f"budget {plan.setup.limits}", executor.hardware, times, *advice)
+            searching, comparing = announce_search(plan, run, study, executor)
             with searching:
+                plan = choose_augmentation(plan, run, executor)
+                recorder = Recorder(run, executor.hardware)
+                search = Search(plan, study, executor, recorder, best_so_far(run), run.opened_at)
                 trials = search.run()
             with comparing:
-                entrants = comparison.run(executor, trials)
-                front, baselines = search.front_jobs(trials), comparison.shipped_baselines(entrants)
-                ours = front | {"best": comparison.winner(entrants) or [*front.values()][-1]}
-                executor.keep_only_weights_of([*ours.values(), *baselines.values()])
-        export_baselines(run, baselines)
-        recorder.finish(trials, entrants, export(run, ours))
+                compared, front = Compared(), search.front_jobs(trials)
+                if plan.is_compared:
+                    compared = Comparison(plan, plan.setup.images).run(executor, trials)
+                ours = front | {"best": compared.winner or [*front.values()][-1]}
+                executor.keep_only_weights_of([*ours.values(), *compared.shipped.values()])
+        export_baselines(run, compared.shipped)
+        recorder.finish(trials, compared.entrants, export(run, ours), compared.curves)
         return open_run(run.folder, storage=settings.storage).printed()
 
 

@@ -14,10 +14,6 @@ from search_spaces.nodes import Shape, measure
 from search_spaces.rewriting import trim, without_norm
 
 RESOLUTION = "stem.resolution"
-WHY_NO_KNOBS = (
-    "ImageNet weights fit the published network only, whose widths, depth and branches are then "
-    f"decided by its learned widths and a budget; of the knobs, only {RESOLUTION} is left"
-)
 
 
 def knobs_of(family: Family, size: int, changes: Mapping[str, Any] | None = None) -> Knobs:
@@ -47,18 +43,6 @@ def knobs_of(family: Family, size: int, changes: Mapping[str, Any] | None = None
 
 def assemble(knobs: Knobs, task: Task, width: float = 1.0) -> Architecture:
     """`width` multiplies every channel count, which is then rounded to a multiple of 8."""
-    if not task.pretrained:
-        return _assemble(knobs, task, width)
-    stem = cast(StemKnobs, knobs["stem"])
-    family, resolution = family_named(stem.module), {RESOLUTION: stem.resolution}
-    if width != 1 or knobs != knobs_of(family, task.size, resolution):
-        raise ValueError(WHY_NO_KNOBS)
-    # Even on small images, the stem keeps the strides that its weights were trained with.
-    published = _assemble(knobs_of(family, family.size, resolution), task, 1)
-    return replace(published, parent=family.name)
-
-
-def _assemble(knobs: Knobs, task: Task, width: float) -> Architecture:
     family = family_named(next(iter(knobs.values())).module)
     if isinstance(family, OwnFamily):
         tree = family.architecture(knobs, task, width)

@@ -5,19 +5,18 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from search_spaces.architecture import Architecture
-from search_spaces.assembly import assemble, knobs_of
-from search_spaces.cost import cost
+from search_spaces.assembly import knobs_of
 from search_spaces.families import FAMILIES, family_named
 from search_spaces.families.own import PART, is_own, short_name
 from search_spaces.knobs import Knobs, Task, is_stage
-from search_spaces.rewriting import trim
 from search_spaces.space import Space, value_of
 
 Role = Literal["searched", "rescaled", "fitted", "resized", "unchanged", "timm", "given"]
 """Why a network is in a comparison. A `fitted` one is a hand-designed network at one even width,
-and a `given` one is an architecture that the user named."""
+and a `given` one is an architecture that the user named. Only runs of 0.2.0 have `resized` ones."""
 
-_SMALLEST_SIDE = 16
+BEST_OF_TIMM = "timm"
+"""Stands among the baselines' names for whichever of timm's usual models does best."""
 SHALLOWEST = "one block a stage"
 _DEPTHS: dict[str, Callable[[int], int]] = {
     "published depths": lambda depth: depth,
@@ -44,7 +43,7 @@ def reference(
     """
     space = single_network(name, knobs or {})
     task = Task(size or space.family.size, channels, classes, batch_norm, pretrained)
-    return assemble(space.knobs({}, task), task, width)
+    return space.untrimmed({}, task, width)
 
 
 def single_network(name: str, knobs: Mapping[str, Any], prefix: str = "knobs.") -> Space:
@@ -88,16 +87,6 @@ def rescalings(space: Space, task: Task) -> Iterator[Rescaling]:
     for depths in _DEPTHS:
         for stride in strides.extremes if strides else [usual]:
             yield Rescaling(space.family.name, depths, int(stride))
-
-
-def resized(family: str, task: Task, allows: Callable[[Architecture], bool]) -> Architecture | None:
-    """The unchanged network at its dearest allowed resolution."""
-    options = (
-        trim(assemble(knobs_of(FAMILIES[family], task.size, {"stem.resolution": share}), task))
-        for share in (side / task.size for side in range(_SMALLEST_SIDE, task.size + 1))
-    )
-    # Padding sets in below 75 px, so cost does not rise steadily with the side.
-    return next(filter(allows, sorted(options, key=lambda tree: -cost(tree).flops)), None)
 
 
 def other_families(space: Space) -> list[str]:

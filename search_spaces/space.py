@@ -16,6 +16,7 @@ from search_spaces.cost import cost
 from search_spaces.families import family_named
 from search_spaces.families.blueprint import Family, Place
 from search_spaces.families.own import is_own
+from search_spaces.inheriting import START, check_followed, inherited
 from search_spaces.knobs import (
     GROUPS,
     SHARES,
@@ -82,6 +83,12 @@ class Space:
     def fixed(self) -> dict[str, Value]:
         return {name: r.extremes[0] for name, r in self.ranges.items() if len(r.extremes) == 1}
 
+    @property
+    def stems(self) -> list[str]:
+        """The families that its stem may come from. From ImageNet, these are its starts."""
+        choices = self.ranges[START].extremes if START in self.ranges else [self.family.name]
+        return list(map(str, choices))
+
     def draw(self, generator: random.Random) -> dict[str, Value]:
         return {name: values.draw(generator) for name, values in self.free.items()}
 
@@ -90,26 +97,32 @@ class Space:
         return {name: values.nearest(value_of(knobs, name)) for name, values in self.free.items()}
 
     def knobs(self, point: Point, task: Task) -> Knobs:
-        values = {name: point.get(name, r.extremes[0]) for name, r in self.ranges.items()}
-        return knobs_of(self.family, task.size, values)
-
-    def in_effect(self, point: Point, task: Task) -> dict[str, Value]:
-        """The point without the knobs that another knob switches off."""
-        tree = assemble(self.knobs(point, task), task)
-
-        def matters(name: str) -> bool:
-            others = (value for value in self.ranges[name].extremes if value != point[name])
-            moved = (self.knobs({**point, name: value}, task) for value in others)
-            return any(assemble(knobs, task) != tree for knobs in moved)
-
-        return {name: v for name, v in point.items() if name not in self.ranges or matters(name)}
+        return knobs_of(self.family, task.size, self._values(point))
 
     def untrimmed(self, point: Point, task: Task, width: float = 1.0) -> Architecture:
         """The point's network with whole kernels, even where their taps only see padding."""
-        return assemble(self.knobs(point, task), task, width)
+        if not task.pretrained:
+            return assemble(self.knobs(point, task), task, width)
+        if width != 1:
+            raise ValueError("ImageNet weights fit the published widths only")
+        check_followed(self.stems, values := self._values(point))
+        return inherited(self.family.name, task, values)
+
+    def _values(self, point: Point) -> dict[str, Value]:
+        return {name: point.get(name, r.extremes[0]) for name, r in self.ranges.items()}
+
+    def in_effect(self, point: Point, task: Task) -> dict[str, Value]:
+        """The point without the knobs that another knob switches off."""
+        tree = self.untrimmed(point, task)
+
+        def matters(name: str) -> bool:
+            others = (value for value in self.ranges[name].extremes if value != point[name])
+            return any(self.untrimmed({**point, name: value}, task) != tree for value in others)
+
+        return {name: v for name, v in point.items() if name not in self.ranges or matters(name)}
 
     def architecture(self, point: Point, task: Task, width: float = 1.0) -> Architecture:
-        return trim(assemble(self.knobs(point, task), task, width))
+        return trim(self.untrimmed(point, task, width))
 
     def fit(self, point: Point, task: Task, budget: Budget) -> Architecture | None:
         """The point's network at the largest width within the budget."""

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from unittest.mock import Mock
 from xml.etree import ElementTree
@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import timm
 import torch
-from helpers import Pretend, command, results_of
+from helpers import RECIPES, Pretend, command, noise, results_of
 from safetensors.torch import load, save_file
 
 import nas
@@ -19,23 +19,23 @@ from nas import describe
 from nas.config.compose import read_settings
 from nas.config.settings import TrainSettings
 from nas.data.augmentation import Augmentation
-from nas.data.batches import Split
+from nas.data.batches import Feed, Split
 from nas.data.dataset import Images
 from nas.data.preprocessing import Preprocessing
 from nas.errors import UserError
 from nas.exports.onnx_graph import runner, to_onnx
 from nas.network import pretrained
 from nas.network.fused import Fused
+from nas.network.plain import Shortcut
 from nas.network.timm_models import timm_model
 from nas.network.x86 import BatchInner
-from nas.training.initialization import initialized
+from nas.training.crops import crop_side
+from nas.training.initialization import inheriting, initialized
 from nas.training.job import IMAGENET, Job
 from nas.training.step import Step
 from nas.training.trainer import Trainer
 from search_spaces import Architecture, Task, cost, reference
-from search_spaces.baselines import resized
 from search_spaces.knobs import PRETRAINED
-from search_spaces.rewriting import trim
 
 TASK = Task(80, 3, 4, pretrained=True)
 
@@ -120,14 +120,58 @@ def test_a_resizing_network_is_the_same_in_every_form():
     )
 
 
-@pytest.mark.parametrize("limit", [260e6, 130e6])
-def test_the_resized_baseline_is_the_dearest_that_fits(limit):
-    tree = resized("inception_v3", replace(TASK, size=107), lambda t: cost(t).flops <= limit)
-    knobs = {"stem": {"stride": 8}}
-    sides = (
-        trim(reference("inception_v3", size=s, classes=4, knobs=knobs)) for s in range(16, 108)
-    )
-    assert cost(tree).flops == max(f for side in sides if (f := cost(side).flops) <= limit)
+@pytest.mark.parametrize(
+    ("name", "stage", "knobs"),
+    [
+        ("mobilenetv3_large", "stage_d", {"depth": 3}),
+        ("efficientnet_b0", "stage_e", {"depth": 2, "n": 3}),
+        ("inception_v3", "stage_b", {"depth": 2, "n": 5}),
+        ("inception_resnet_v2", "stage_b", {"depth": 5, "scale": 0.05}),
+    ],
+)
+def test_a_lesser_shape_computes_what_the_published_one_does_without_the_rest(name, stage, knobs):
+    """The reference is the whole network, with blocks skipped and outer taps set to zero."""
+    images = torch.randn(4, 3, 107, 107)
+    whole = calibrated(reference(name, size=107, classes=4, pretrained=True), images)
+    tree = reference(name, size=107, classes=4, pretrained=True, knobs={stage: knobs})
+    lesser = inheriting(tree, copy.deepcopy(whole.state_dict())).eval()
+
+    blocks = whole.stages.get_submodule(stage)
+    kept = {"mobilenetv3_large": [0, 1, 3, 4, 5, 6], "efficientnet_b0": [0, 3, 4, 5, 6]}
+    for index in set(range(len(blocks))) - set(kept.get(name, range(knobs["depth"]))):
+        blocks[index] = torch.nn.Identity()
+    for module in blocks.modules():
+        if isinstance(module, torch.nn.Conv2d) and "n" in knobs:
+            for axis, side in enumerate(module.kernel_size, start=2):
+                outer = (torch.arange(side) - side // 2).abs() > knobs["n"] // 2
+                module.weight.index_fill_(axis, outer.nonzero().flatten(), 0)
+        if isinstance(module, Shortcut) and "scale" in knobs:
+            module.node = replace(module.node, scale=knobs["scale"])
+    assert cost(tree).flops < cost(whole.architecture).flops
+    torch.testing.assert_close(lesser(images), whole(images), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "crop", "side"),
+    [
+        ("mobilenetv3_small", 128, 0.5, 112),
+        ("mobilenetv3_small", 128, 1, None),
+        ("mobilenetv3_small", 72, 0.5, 72),
+        ("inception_v3", 75, 0.5, 75),
+        ("inception_v3", 107, 0.5, 107),
+        ("test_resnet", 128, 0.5, 112),
+    ],
+)
+def test_crops_train_at_their_mean_size_where_the_network_can_take_it(name, size, crop, side):
+    task = Task(size, 3, 2, pretrained=True)
+    tree = reference(name, **asdict(task)) if name in PRETRAINED else timm_model(name, task)
+    recipe = replace(RECIPES["finetune"], batch_size=4)
+    job = Job(tree, "", Augmentation(crop=crop), recipe, 4, 0)
+    assert crop_side(job) == side
+    assert crop_side(replace(job, recipe=RECIPES["fast"])) is None
+    feed = Feed(noise(size, 3), job.augmentation, 4, 0, crop_side=crop_side(job))
+    feed.load(0)
+    assert feed.batch(torch.tensor([0]))[0].shape == (4, 3, side or size, side or size)
 
 
 def test_another_networks_file_is_refused(tmp_path):
@@ -143,7 +187,8 @@ def test_each_trial_and_each_seed_learns_its_widths_from_imagenet(search, offlin
     offline.add("inception_v4.tf_in1k")
     options = (
         *(*SEARCH, "search.trials=6", "search.sampler=default", "budget.flops=4M"),
-        "baselines=[mobilenetv3_small,inception_v4,timm:test_resnet]",
+        "baselines=[mobilenetv3_small,inception_v4@50M,timm:test_resnet]",
+        "space.stem.resolution=[1.0,0.85,0.7]",
     )
     with pytest.raises(KeyboardInterrupt):
         search(first := Pretend(stop_after=3), *options)
@@ -153,7 +198,7 @@ def test_each_trial_and_each_seed_learns_its_widths_from_imagenet(search, offlin
     assert {job.init for job in jobs} == {IMAGENET}
 
     trials = results["trials"]
-    assert {name for trial in trials for name in trial["knobs"]} == {"stem.resolution", "flops"}
+    assert {name for trial in trials for name in trial["knobs"]} >= {"stem.resolution", "flops"}
     assert len({trial["knobs"]["stem.resolution"] for trial in trials}) == 3
     for trial in trials:
         assert cost(second.store.architecture(trial["fingerprint"])).flops == trial["flops"]
@@ -168,7 +213,6 @@ def test_each_trial_and_each_seed_learns_its_widths_from_imagenet(search, offlin
         if job.test and job.seed == 1
     }
     assert widths[rows["searched"]["fingerprints"][0]] == "learned"
-    assert widths[rows["mobilenetv3_small_unchanged"]["fingerprint"]] is None
     assert widths[rows["timm:test_resnet"]["fingerprint"]] is None
     assert rows["rescaled"]["note"] == "mobilenetv3_small with learned widths"
     assert widths[rows["mobilenetv3_small"]["fingerprints"][0]] == "even"
@@ -176,7 +220,7 @@ def test_each_trial_and_each_seed_learns_its_widths_from_imagenet(search, offlin
     assert results["exports"]["best"]["fingerprint"] == rows["searched"]["fingerprint"]
     assert nas.load(tmp_path / "run/export/best").architecture.parent == "mobilenetv3_small"
     assert "cannot load" in next(
-        row["reason"] for row in results["withheld"] if row["against"] == "inception_v4_unchanged"
+        row["reason"] for row in results["withheld"] if row["against"] == "inception_v4@50M"
     )
     assert "stride less" not in (tmp_path / "run/report.html").read_text()
     search(Pretend(stop_after=0), *options)
@@ -189,7 +233,9 @@ def test_each_trial_and_each_seed_learns_its_widths_from_imagenet(search, offlin
     [
         ("space=inception_v1", "inception_v1 has no pretrained weights"),
         ("space=inception_v3", "inception_v3 needs a data.size of 75 or more"),
-        ("space.stage_a.depth=1", "space.stage_a.depth cannot be set: .* learned widths"),
+        ("space.stage_a.width=2", "cannot follow stage_a.width; .* learned widths"),
+        ("space.stage_d.depth=[1,3]", "cannot follow stage_d.depth above 2"),
+        ("space.stem.module=inception_mobile", "inception_mobile has no pretrained weights"),
         ("principles.enforce=all", "principles.enforce needs init=scratch"),
         ("baselines=[inception_v2]", "inception_v2 has no pretrained weights"),
         ("weights=nowhere.safetensors", "cannot load timm/mobilenetv3_small.* from nowhere"),
@@ -206,12 +252,7 @@ def test_what_a_search_from_imagenet_cannot_have_is_refused(search, option, mess
 @pytest.mark.parametrize("option", ["recipe.freeze_norm=true", "weights=file", "widths=even"])
 def test_options_of_imagenet_are_refused_in_a_search_from_scratch(search, option):
     with pytest.raises(UserError, match="needs init=pretrained"):
-        search(Pretend(), option)
-
-
-def test_a_search_from_scratch_on_few_photographs_points_here(search, capsys):
-    search(Pretend(), "data.size=64", "search.trials=3", "baselines=[]")
-    assert "init=pretrained usually" in capsys.readouterr().out
+        search(Pretend(), "init=scratch", option)
 
 
 @pytest.fixture
@@ -307,7 +348,7 @@ def test_limits_on_parameters_and_latency_bind(fit, tmp_path, monkeypatch):
         ),
         ("init=pretrained budget.params=1k", "out of reach"),
         ("init=pretrained budget.latency_ms=1e-5", "out of reach.* is over budget.latency_ms"),
-        ("init=pretrained knobs.stage_a.depth=3", "learned widths .* only stem.resolution"),
+        ("init=pretrained knobs.stage_a.depth=3", "cannot follow stage_a.depth above 1"),
         ("init=pretrained arch=cifar10_4820k", "cifar10_4820k has no pretrained weights"),
         ("init=pretrained budget.flops=1M budget.also=[500k]", "not between the budget of 1M"),
         ("init=pretrained budget.flops=1M budget.also=[5G]", "not between the budget of 1M"),

@@ -54,3 +54,13 @@ def test_each_bands_best_reaches_the_top_at_a_bounded_price(seed):
         if members := [climber for climber in climbers if low < climber.flops <= high]:
             assert max(members, key=merit.get) in top
     assert len(top) <= rungs.trainings(trials)[-1] + 2 * len(BANDS)
+
+
+def test_each_kind_sends_its_leader_to_the_top_of_the_dearest_band():
+    rungs = Rungs([1, 4], keep=0.1, bands=[(50, 100), (0, 50)])
+    dense = [Climber(number, 90, [number], kind="dense") for number in range(2, 12)]
+    late = [Climber(number, 90, [number], kind="depthwise") for number in range(2)]
+    assert late[1] not in rungs.hopeless(dense + late)
+    while climber := rungs.promotion(dense + late, progress=1):
+        climber.scores.append(0)
+    assert [climber.number for climber in late + dense if len(climber.scores) == 2] == [1, 11]

@@ -70,9 +70,11 @@ def test_the_study_opens_in_plain_optuna(search, tmp_path):
 def test_entrants_are_chosen_on_validation_and_tested_on_fresh_seeds(search, tmp_path):
     workers = Pretend()
     results = search(workers, "compare.budgets=[3M]", "search.rungs=[0.1,0.3]", "search.keep=0.5")
-    tested = [job.test for job in workers.jobs]
+    curves = {point["fingerprint"] for point in results["curves"]}  # which choose nothing
+    others = [job for job in workers.jobs if job.architecture.fingerprint not in curves]
+    tested = [job.test for job in others]
     assert tested == sorted(tested)
-    assert {job.seed for job in workers.jobs if not job.test} == {0}
+    assert {job.seed for job in others if not job.test} == {0}
     assert {(j.seed, j.images) for j in workers.jobs if j.test} == {(s, 4096) for s in (1, 2, 3)}
     assert len({(job.recipe, job.augmentation, job.data) for job in workers.jobs}) == 1
 
@@ -151,7 +153,7 @@ def test_a_fault_among_working_trials_fails_its_trial_with_the_reason(search):
 
 def test_a_rescaling_lost_to_a_fault_withholds_that_verdict(search):
     whole = search(first := Pretend())
-    lost = [job for job in first.jobs if not job.test][-1]
+    lost = [job for job in first.jobs if job.seed == 0][-1]
     (first.store.run / "trainings" / f"{lost.key}.json").unlink()
     results = search(Pretend(fails=lambda job: job == lost, failure="out of memory"))
     assert [row["reason"] for row in results["withheld"]] == ["rescaled: out of memory"]

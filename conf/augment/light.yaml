@@ -3,3 +3,5 @@
 flip: true
 shift: 0.0625
 crop: 1
+vflip: false
+jitter: 0

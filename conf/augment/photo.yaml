@@ -4,3 +4,4 @@ flip: false
 shift: 0
 crop: 0.5
 jitter: 0.3
+vflip: false

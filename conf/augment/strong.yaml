@@ -3,3 +3,5 @@
 flip: true
 shift: 0
 crop: 0.35
+vflip: false
+jitter: 0

@@ -1,5 +1,7 @@
 # Chosen by data.path= or data.hub=.
-# Mirroring can change a label and shifting can hide a defect, so both are off.
+# Mirroring can change a label and shifting can hide a defect, so only a search, which tries them,
+# turns them on.
 name: folder
-flip: false
-shift: 0
+flip: auto
+vflip: auto
+shift: auto

@@ -1,8 +1,9 @@
 # @package _global_
-# Fine-tuning from ImageNet weights. Its default length is in nas/starts/imagenet.py.
+# Fine-tuning from ImageNet weights. Its default length and augmentation are in nas/starts/imagenet.py.
 defaults:
   - override /recipe: finetune
-  - override /augment: photo
 
 init: pretrained
 widths: learned
+search:
+  keep: 0.4

@@ -1,5 +1,8 @@
 # @package _global_
 # The CIFAR-10 study of docs/proof.md, at the length that one GPU allows.
+defaults:
+  - override /init: scratch
+
 space:
   stem:
     form: [published, conv_pool]

@@ -2,6 +2,9 @@
 # The search of the CIFAR-10 study in docs/proof.md. A short rung favours large strides and
 # asymmetric filters, which lose in long trainings, so the space leaves them out. At stride 2,
 # separable convolutions add no accuracy, and train more slowly on a CPU.
+defaults:
+  - override /init: scratch
+
 space:
   stem:
     stride: 2

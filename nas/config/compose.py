@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 from nas.config.groups import GROUPS, compose_groups, compose_one
 from nas.config.options import check_name, is_text, option_types, parse_value, set_option
-from nas.config.spaces import changed_space, written_space
+from nas.config.settings import SearchSettings
+from nas.config.spaces import DEFAULT_SPACE, changed_space, written_space
 from nas.config.validation import validate
 from nas.errors import UserError, without_passwords
 
@@ -36,6 +37,9 @@ def read_settings(
     """
     options, types = split_options(arguments), option_types(kind)
     folder = options.pop(CONFIG_DIR, None)
+    if kind is SearchSettings and only is None and options.get("compare", "").lower() == "none":
+        del options["compare"]
+        options["compare.enabled"] = "false"
     offered = [group for group, option in GROUPS.items() if option in types]
     for name in options:
         if name in REMOVED:
@@ -52,9 +56,15 @@ def read_settings(
     if stored is None:
         if options.keys() & {"data.path", "data.hub"}:
             groups.setdefault("data", "folder")
+        if kind is SearchSettings:
+            space = space or DEFAULT_SPACE
+        else:  # only a search can choose its start
+            groups.setdefault("init", "scratch")
         config = compose_groups(groups, values, folder)
         if "space" in offered:
-            config["space"] = written_space(space, config["init"], config.get("space"), folder)
+            is_sized = config["data"]["size"] != "auto"
+            layers = config["init"], config.get("space"), folder
+            config["space"] = written_space(space, *layers, is_sized=is_sized)
     else:
         config = compose_groups({}, {}) | _over(stored, groups, folder)
         texts = values | texts

@@ -13,18 +13,18 @@ from pydantic import BeforeValidator, Strict
 from nas.config.report import PageSettings
 from nas.config.shipping import PredictSettings, ShippingSettings
 from nas.config.wandb import WandbSettings
-from nas.data.settings import DataSettings
+from nas.data.settings import Auto, DataSettings
 from nas.training.narrowing.schedule import Widths
 from nas.training.recipe import Recipe
 from nas.workers.launcher import LauncherSettings
 from search_spaces.architecture import TIMM
+from search_spaces.baselines import BEST_OF_TIMM
 from search_spaces.budget import parse_amount
 from search_spaces.families import FAMILIES
 from search_spaces.families.own import short_name
 from search_spaces.fronts import FOUND
 from search_spaces.principles import PRINCIPLES
 
-Auto = Literal["auto"]
 Amount = Annotated[int, BeforeValidator(parse_amount)]
 Count = Annotated[int, Strict(), Ge(1)]
 Positive = Annotated[float, Gt(0)]
@@ -53,10 +53,10 @@ def _baseline(value: object) -> str:
     if name.startswith(TIMM) or name.lower().endswith(".json") or name in FOUND:
         return name
     family, at, flops = name.partition("@")
-    if family not in FAMILIES:
+    if family not in (*FAMILIES, BEST_OF_TIMM):
         raise ValueError(
             f"unknown family {family!r}; the families are {', '.join(FAMILIES)}; a baseline may "
-            f"also be FAMILY@FLOPS, timm:NAME, FILE.json or one of {', '.join(FOUND)}"
+            f"also be timm, FAMILY@FLOPS, timm:NAME, FILE.json or one of {', '.join(FOUND)}"
         )
     if at:
         parse_amount(flops)
@@ -128,6 +128,7 @@ class CompareSettings(SeedSettings):
     budgets: list[Amount] | Auto
     fill: bool
     rates: Rates
+    enabled: bool = True
 
 
 @dataclass(frozen=True)
@@ -229,6 +230,7 @@ class SearchSettings(StudySettings):
     """The options of `nas.search`."""
 
     command: ClassVar = "search"
+    init: Literal["auto", "scratch", "pretrained"]  # type: ignore[assignment]
     budget: TimedBudgetSettings
     search: EffortSettings
     compare: CompareSettings

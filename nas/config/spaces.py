@@ -18,11 +18,21 @@ from search_spaces.space import parts_named, ungrouped
 
 Written = dict[str, Any]
 
+DEFAULT_SPACE = "inception_mobile"
+
 
 def written_space(
-    choice: str | None, init: str, from_profile: Written | None, folder: str | None
+    choice: str | None,
+    init: str,
+    from_profile: Written | None,
+    folder: str | None,
+    *,
+    is_sized: bool,
 ) -> Written:
-    """`choice` is the value of `space=`. A start may have ranges of its own, for every family."""
+    """`choice` is the value of `space=`. From ImageNet, it has other ranges than from scratch.
+
+    `is_sized` says that the user has set `data.size`, which then is the only resolution.
+    """
     names = "|".join(choices("space"))
     if choice is None:
         raise UserError(f"name a space: +space={names}|FILE.yaml")
@@ -34,11 +44,17 @@ def written_space(
             raise UserError(f"{file} needs a line `family: {names}|FILE.py:FUNCTION`")
         choice = anchored(family, file.parent)
     space: Written = {"family": choice}
-    if (CONF / "space" / f"_{init}.yaml").exists():
-        space = _over(space, bundled("space", f"_{init}")["space"])
+    if init == "pretrained" and choice in (ranges := _from_imagenet()):
+        space = _over(space, ranges[choice])
+        if is_sized:
+            space["stem"]["resolution"] = 1.0
     elif not is_own(choice):
         space = _over(space, bundled("space", choice)["space"])
     return _over(_over(space, from_profile or {}), own)
+
+
+def _from_imagenet() -> dict[str, Written]:
+    return read_yaml(CONF / "space" / "_pretrained.yaml", "space")
 
 
 def changed_space(space: Written, options: Mapping[str, str]) -> Written:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from annotated_types import Ge, Gt, Le
 
+Auto = Literal["auto"]
 NONE = "none"
 """The value of `group` or of a column's option that says that the data has no such thing."""
 
@@ -16,15 +17,15 @@ class DataSettings:
 
     name: Literal["fashion_subset", "fashion_mnist", "cifar10", "cifar100", "folder"]
     path: str | None
-    size: Literal["auto"] | Annotated[int, Ge(8), Le(1024)]
-    flip: bool
-    shift: Annotated[float, Ge(0), Le(0.5)]
+    size: Auto | Annotated[int, Ge(8), Le(1024)]
+    flip: Auto | bool
+    shift: Auto | Annotated[float, Ge(0), Le(0.5)]
     split_seed: Annotated[int, Ge(0)]
     cache: str
-    crop: Annotated[float, Gt(0), Le(1)] = 1.0
-    vflip: bool = False
+    crop: Auto | Annotated[float, Gt(0), Le(1)] = 1.0
+    vflip: Auto | bool = False
     rotate: Annotated[float, Ge(0), Le(180)] = 0.0
-    jitter: Annotated[float, Ge(0), Le(1)] = 0.0
+    jitter: Auto | Annotated[float, Ge(0), Le(1)] = 0.0
     hub: str | None = None
     classes: str | None = None
     group: str | None = None
@@ -36,6 +37,7 @@ class DataSettings:
     level: Literal["last"] | Annotated[int, Ge(1)] | None = None
     exclude: str | None = None
     near_copies: bool = True
+    top_up: Auto | bool = False
 
     def __post_init__(self) -> None:
         own = [f"data.{name}" for name in ("path", "hub") if getattr(self, name) is not None]

@@ -67,7 +67,7 @@ def load_dataset(
                 decoded = decode(read().pictures, _trained(read()), size, built / PIXELS)
                 write_whole(built / "decoded.json", json.dumps(decoded))
 
-        folder = sized / key(settings.split_seed, settings.skip_unreadable)
+        folder = sized / key(settings.split_seed, settings.skip_unreadable, settings.top_up is True)
         if not folder.exists():
             listing = read() if decoded else Listing(**_json(entry / "listing.json"))
             decoded = decoded or Decoded(*_json(sized / "decoded.json"))

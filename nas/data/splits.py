@@ -17,6 +17,8 @@ FEW_NEAR_COPIES = 0.06
 HARMLESS_COPIES = 0.05
 HELD_OUT_SHARE = 0.15
 MOST_HELD_OUT = {"test": 10_000, "val": 5_000}
+ENOUGH_TO_CHOOSE_BY = 1_000
+_NEARLY = 0.8
 
 Rows = NDArray[np.int64]
 
@@ -74,14 +76,20 @@ def complete_splits(
         remove_shared(identities, "identical to one in another split")
         remove_shared(sets, "a near-copy of one in another split")
 
+    given_val = len(rows.get("val", ()))
     # A few near-copies must not reshuffle the rest, or runs at two sizes, which may each find
     # one more, would have different splits. So the images are cut as if there were none.
     if together is None or (groups is None and _are_few(together, rows, labels)):
-        cut = _cut_missing(rows, labels, settings.split_seed, followed=together)
+        cut = _cut_missing(rows, labels, settings, followed=together)
     else:
         remove_copies()
-        cut = _cut_missing(rows, labels, settings.split_seed, groups=together)
+        cut = _cut_missing(rows, labels, settings, groups=together)
     remove_copies()
+    if given_val and (added := len(rows["val"]) - given_val) > 0:
+        notes.append(
+            f"the {given_val:,} validation images are too few to choose by, or lack classes, so "
+            f"{added:,} join them from train; data.top_up=false leaves them as they are"
+        )
     sizes = np.bincount(sets[np.concatenate(list(rows.values()))])
     if settings.near_copies and (count := int((sizes > 1).sum())):
         notes.append(
@@ -192,31 +200,47 @@ def _are_few(sets: Rows, rows: dict[str, Rows], labels: Rows) -> bool:
 def _cut_missing(
     rows: dict[str, Rows],
     labels: Rows,
-    seed: int,
+    settings: DataSettings,
     *,
     groups: Rows | None = None,
     followed: Rows | None = None,
 ) -> list[str]:
     """Cut the splits that are missing from train, and return their names.
 
+    With `data.top_up`, a validation split that is there but will not do is filled up as well.
     The cut takes whole `groups`, or else single images. Images with the same number in `followed`
     then go where the first of them went.
     """
-    generator = np.random.default_rng(seed)
+    generator = np.random.default_rng(settings.split_seed)
     total = len(rows["train"])
     missing = [name for name in MOST_HELD_OUT if name not in rows]
-    for done, name in enumerate(missing):
+    wanted = {name: min(HELD_OUT_SHARE * total, MOST_HELD_OUT[name]) for name in missing}
+    given = rows.get("val", rows["train"][:0])
+    if settings.top_up is True and "val" in rows:
+        wanted |= _shortfall(rows, labels)
+    for done, (name, count) in enumerate(wanted.items()):
         train = rows["train"]
-        share = min(HELD_OUT_SHARE * total, MOST_HELD_OUT[name]) / max(1, len(train))
+        share = count / max(1, len(train))
         if groups is None:
-            held = _hold_out(labels[train], share, generator)
+            held = _hold_out(labels[train], share, generator, spared=int(name not in missing))
         else:
-            spared = len(missing) - done
+            spared = len(wanted) - done
             held = hold_out_groups(labels[train], groups[train], share, spared, generator)
         rows["train"], rows[name] = train[~held], train[held]
     if followed is not None:
-        _follow_firsts(rows, ["train", *missing], followed)
+        _follow_firsts(rows, ["train", *wanted], followed)
+    if len(given) and "val" in wanted:
+        rows["val"] = np.sort(np.concatenate([given, rows["val"]]))
     return missing
+
+
+def _shortfall(rows: dict[str, Rows], labels: Rows) -> dict[str, float]:
+    """How many images the given validation split needs, if it is too small or lacks classes."""
+    train, val = rows["train"], rows["val"]
+    enough = min(HELD_OUT_SHARE * (len(train) + len(val)), ENOUGH_TO_CHOOSE_BY)
+    if len(val) >= _NEARLY * enough and np.isin(labels[train], labels[val]).all():
+        return {}
+    return {"val": max(0, enough - len(val))}
 
 
 def _follow_firsts(rows: dict[str, Rows], names: list[str], sets: Rows) -> None:
@@ -230,9 +254,12 @@ def _follow_firsts(rows: dict[str, Rows], names: list[str], sets: Rows) -> None:
         rows[name] = members[split[members[firsts[own]]] == number]
 
 
-def _hold_out(labels: Rows, share: float, generator: np.random.Generator) -> NDArray[np.bool_]:
-    """The same share, and at least one image, of every class."""
+def _hold_out(
+    labels: Rows, share: float, generator: np.random.Generator, spared: int = 0
+) -> NDArray[np.bool_]:
+    """The same share, and at least one image, of every class, but for `spared` of its images."""
     held = np.zeros(len(labels), dtype=bool)
     for members in np.split(np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()[:-1]):
-        held[generator.permutation(members)[: max(1, round(share * len(members)))]] = True
+        count = min(max(1, round(share * len(members))), max(0, len(members) - spared))
+        held[generator.permutation(members)[:count]] = True
     return held

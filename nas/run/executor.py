@@ -11,7 +11,7 @@ from nas.run.progress import Phase, Progress, Speed
 from nas.run.setup import Setup
 from nas.training.job import DIVERGED, SCRATCH, Job, Outcome, Trained
 from nas.training.store import Store
-from search_spaces import TimmModel, cost
+from search_spaces import cost
 
 
 class Workers(Protocol):
@@ -162,7 +162,7 @@ class Executor(Batches):
         # Of equal jobs, the one that keeps its weights comes last, and so stands for all.
         distinct = {job.key: job for job in sorted(jobs, key=lambda job: job.keep_weights)}
         # Slow ones first, so that the workers finish together.
-        queue = sorted(distinct.values(), key=_slowness)
+        queue = sorted(distinct.values(), key=self.progress.speed.work)
         outcomes: dict[str, Outcome] = {}
         while queue or self.pending:
             while queue and self.has_room:
@@ -210,7 +210,3 @@ class Executor(Batches):
             write_whole(path, weights)
         elif path.read_bytes() != weights:
             raise UserError(f"run={self.store.run} was started from other weights than {file}")
-
-
-def _slowness(job: Job) -> float:
-    return math.inf if isinstance(job.architecture, TimmModel) else len(job.architecture.blocks)

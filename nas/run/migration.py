@@ -42,6 +42,8 @@ def upgraded_config(config: Json, kind: type[Any]) -> Json:
         arguments.append(f"space={config['space']['family']}")
     today = asdict(read_settings(kind, arguments))
     config |= {name: today[name] for name in ("recipe", "space", "widths") if name in today}
+    if "search" in config:
+        config["search"] = config["search"] | {"keep": today["search"]["keep"]}
     config["data"] = config["data"] | {name: today["data"][name] for name in _AUGMENTATION}
     if "architecture" in config:
         config["architecture"] = "auto"

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from nas.config.architectures import named_budget
-from nas.config.settings import RecipeSettings, Settings, StudySettings
+from nas.config.settings import RecipeSettings, SearchSettings, Settings, StudySettings
 from nas.data.augmentation import Augmentation
 from nas.data.dataset import Dataset
 from nas.data.recorded import load_for_run
@@ -34,13 +34,12 @@ class Defaults:
 
     largest_size: int
     flops_per_pixel: int
-    trials: int
     compared_octaves: int
 
 
 _DEFAULTS = {
-    "cpu": Defaults(64, 10_000, trials=40, compared_octaves=1),
-    "gpu": Defaults(128, 50_000, trials=100, compared_octaves=3),
+    "cpu": Defaults(64, 10_000, compared_octaves=1),
+    "gpu": Defaults(128, 50_000, compared_octaves=3),
 }
 
 
@@ -65,7 +64,8 @@ class Setup:
     config: Config
     """All options with their decided values, as the run stores them."""
     workplace: Workplace
-    defaults: Defaults
+    hardware: str
+    """`cpu` or `gpu`, as far as defaults go."""
     dataset: Dataset
     source: str
     """Where the images come from, as the user named it."""
@@ -85,6 +85,10 @@ class Setup:
     @property
     def task(self) -> Task:
         return self.start.task
+
+    @property
+    def defaults(self) -> Defaults:
+        return _DEFAULTS[self.hardware]
 
     @property
     def search_seed(self) -> int:
@@ -113,6 +117,14 @@ class Setup:
         """With more for the config: a command's own decisions, or facts that must not change."""
         return replace(self, config=with_values(self.config, **values))
 
+    @property
+    def undecided(self) -> list[str]:
+        """The options of the augmentation that the search has still to choose."""
+        return [name for name in vars(self.augmentation) if self.config["data"][name] == "auto"]
+
+    def with_augmentation(self, augmentation: Augmentation) -> Self:
+        return replace(self, augmentation=augmentation).recording(data=vars(augmentation))
+
     def with_flops(self, default: int | None = None) -> Self:
         """With a limit on FLOPs: the given one, or else `default`, or else by the images' size."""
         by_size = int(float(f"{self.defaults.flops_per_pixel * self.task.size**2:.1g}"))
@@ -134,16 +146,21 @@ class Setup:
         )
 
 
-def set_up(settings: Settings, network: str, size: int | None = None) -> Setup:
+def set_up(
+    settings: Settings, network: str, size: int | None = None, resolution: float = 1
+) -> Setup:
     """Read the images and decide. `network` is the family, or `timm:NAME`, that will be trained.
 
-    `size` is that network's own, if it has one. Call with `located` settings.
+    `size` is that network's own, if it has one. `resolution` is the share of the images' side that
+    it usually sees. Call with `located` settings.
     """
     folder, device, start_kind = Path(settings.run), _device(settings), STARTS[settings.init]
     hardware = "gpu" if device.startswith("cuda") else "cpu"
-    data = settings.data
-    if data.size == "auto":
-        data = replace(data, size=size or start_kind.size(network, hardware))
+    data, is_search = settings.data, isinstance(settings, SearchSettings)
+    if data.size == "auto" and (side := size or start_kind.size(network, hardware)) != "auto":
+        data = replace(data, size=round(side / resolution))
+    if data.top_up == "auto":  # only a search chooses enough by validation to need more of it
+        data = replace(data, top_up=is_search)
     start_kind.check(replace(settings, data=data), network)
     largest = _DEFAULTS[hardware].largest_size
     if stored := read_config(folder, type(settings)):
@@ -160,18 +177,21 @@ def set_up(settings: Settings, network: str, size: int | None = None) -> Setup:
     images = full_length(settings.recipe, len(labels), usual_images)
     budget, latencies = settings.budget, Latencies(folder)
     flops = None if budget.flops == "auto" else named_budget(budget, start.task).flops
+    is_tried_out = is_search and data.name == "folder"
+    given = {o.name: v for o in fields(Augmentation) if (v := getattr(data, o.name)) != "auto"}
+    default = start.guessed_augmentation if is_tried_out else start.usual_augmentation
     setup = Setup(
         folder=folder,
         kind=type(settings),
         config=to_config(settings, dataset.fingerprint),
         workplace=_workplace(settings, device, start.task.size),
-        defaults=_DEFAULTS[hardware],
+        hardware=hardware,
         dataset=dataset,
         source=data.path or data.hub or data.name,
         notes=[*notes, *metric_notes],
         start=start,
         weights=settings.weights,
-        augmentation=Augmentation(**{o.name: getattr(data, o.name) for o in fields(Augmentation)}),
+        augmentation=replace(default, **given),
         recipe=settings.recipe.without_length(),
         images=images,
         metric=metric,
@@ -179,7 +199,12 @@ def set_up(settings: Settings, network: str, size: int | None = None) -> Setup:
         limits=Limits(flops, budget.params, getattr(budget, "latency_ms", None), latencies.of),
         latencies=latencies,
     )
-    chosen = {"data": {"size": start.task.size}, "recipe": {"images": images}}
+    if not is_tried_out:
+        setup = setup.with_augmentation(setup.augmentation)
+    chosen = {
+        "data": {"size": start.task.size, "top_up": data.top_up},
+        "recipe": {"images": images},
+    }
     return setup.recording(device=device, metric=metric, **chosen)
 
 

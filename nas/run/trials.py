@@ -13,9 +13,15 @@ if TYPE_CHECKING:
     from optuna import Study
 
 
+def network_facts(architecture: AnyArchitecture) -> dict[str, Any]:
+    """The fields of a `NetworkRecord` that need no measurement."""
+    facts = {"fingerprint": architecture.fingerprint, **cost(architecture)._asdict()}
+    return facts | ({"size": architecture.resize} if architecture.resize else {})
+
+
 def network_attribute(design: Design, architecture: AnyArchitecture) -> dict[str, object]:
     """A trial's `network` in the study. `architecture` is what its latest training has made."""
-    about = {"fingerprint": architecture.fingerprint, **cost(architecture)._asdict()}
+    about = network_facts(architecture)
     if narrowing := design.narrowing:
         about["start"] = design.architecture.fingerprint
         about["narrowing"] = {"widths": narrowing.widths, **narrowing.limits}

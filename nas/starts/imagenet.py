@@ -1,36 +1,46 @@
 """Starting from ImageNet weights: the published network, narrowed while it is fine-tuned."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import ClassVar
 
 from nas.config.architectures import Source
 from nas.config.settings import Settings
-from nas.errors import UserError
+from nas.data.augmentation import Augmentation
+from nas.errors import UserError, users_fault
 from nas.starts.limits import Limits, narrowed, narrowest
-from nas.starts.start import Baseline, Openings, Reach, Start
+from nas.starts.start import HAND_DESIGNED, Baseline, Openings, Reach, Start
 from nas.training.job import Design
 from nas.training.narrowing.schedule import Widths
-from search_spaces import Architecture, Space, Task, cost, reference
+from search_spaces import Architecture, Space, Task, cost
 from search_spaces.architecture import TIMM
-from search_spaces.assembly import RESOLUTION, WHY_NO_KNOBS, knobs_of
-from search_spaces.baselines import resized
+from search_spaces.assembly import RESOLUTION
+from search_spaces.baselines import BEST_OF_TIMM
 from search_spaces.families import FAMILIES
 from search_spaces.families.dense import SMALLEST_UNPADDED
+from search_spaces.inheriting import START, inherited
 from search_spaces.knobs import PRETRAINED, StemKnobs
 from search_spaces.rewriting import trim
 from search_spaces.space import Point
 
-TIMM_BASELINES = ("resnet50", "resnet18", "mobilenetv3_large_100", "mobilenetv3_small_100")
-# The default side on a CPU, and the smallest allowed. Both fill the network's grids exactly.
+_GRID = 32  # sides this far apart all fill a network's grids exactly
+# The default side on a CPU, and the smallest allowed.
 _DENSE_SIZES, _MOBILE_SIZES = (107, SMALLEST_UNPADDED), (128, 32)
+_WIDER_START = 2.3  # times its target, which is about the cost that a start does best from
 
 
 class ImageNet(Start):
     """`init=pretrained`."""
 
+    origin = "ImageNet weights"
     epochs = 15
     most_images: ClassVar = {"cpu": 100_000, "gpu": 1_000_000}
+    trials: ClassVar = {"cpu": 20, "gpu": 60}
+    usual_augmentation = Augmentation(crop=0.5, jitter=0.3)
+    guessed_augmentation = replace(usual_augmentation, flip=True)
+    doubts: ClassVar = {"flip": False, "crop": 1.0, "jitter": 0.0, "vflip": True}
+    probe_share = 0.25
     widths: Widths
 
     def __init__(self, task: Task, widths: Widths | None) -> None:
@@ -77,21 +87,25 @@ class ImageNet(Start):
         return self._narrowed(source.name, _wide(start, limits), limits, self.widths)
 
     def default_flops(self, space: Space, limits: Limits) -> int:
-        return cost(self._published(space.family.name)).flops // 2
+        return cost(space.untrimmed(_usual(space), self.task)).flops // 2
 
-    def check_search(self, space: Space, principles: Sequence[str]) -> None:
-        if others := sorted(space.ranges.keys() - {RESOLUTION}):
-            raise UserError(f"space.{others[0]} cannot be set: {WHY_NO_KNOBS}")
+    def searchable(self, space: Space, principles: Sequence[str]) -> Space:
+        for family in space.stems:
+            self.check_network(family)
+        with users_fault():
+            space.untrimmed(_usual(space), self.task)
         if principles:
             raise UserError(
                 "principles.enforce needs init=scratch: from ImageNet weights, a network's shape "
                 "is known only once it has trained"
             )
+        return space
 
     def reach(self, space: Space) -> Reach:
-        starts = [space.architecture(point, self.task) for point in self._resolutions(space)]
-        flops, params = zip(*(cost(narrowest(start)) for start in starts), strict=True)
-        return Reach(min(flops), max(cost(start).flops for start in starts), min(params))
+        corners = space.extremes(self.task)
+        *smallest, largest = (space.architecture(point, self.task) for point in corners)
+        flops, params = zip(*(cost(narrowest(start)) for start in smallest), strict=True)
+        return Reach(min(flops), cost(largest).flops, min(params))
 
     def lowest_flops(self, space: Space, point: Point) -> int:
         return cost(narrowest(space.architecture(point, self.task))).flops
@@ -100,65 +114,66 @@ class ImageNet(Start):
         return narrowed(space.architecture(point, self.task), limits, self.widths)
 
     def openings(self, space: Space, costs: Sequence[float]) -> Openings:
-        """Every cost at the full resolution, and the budget at each other one."""
-        first, *others = self._resolutions(space)
-        trials = [(flops, first) for flops in costs] + [(costs[0], point) for point in others]
-        return Openings(trials, {})
+        """Published shapes: what `nas.train` gives, then each other cost, start and resolution."""
+        usual, (budget, *lower) = _usual(space), costs
 
-    def default_baselines(self, family: str, limits: Limits) -> list[str]:
-        """Also the first of timm's usual choices that fits the budget, or else the cheapest."""
-        from nas.network.timm_models import timm_model
+        def flops(point: Point) -> int:
+            return cost(space.architecture(point, self.task)).flops
 
-        costs = ((name, cost(timm_model(name, self.task))) for name in TIMM_BASELINES)
-        fitting = (name for name, price in costs if limits.budget.allows(price))
-        timms = TIMM + next(fitting, TIMM_BASELINES[-1])
-        return [*super().default_baselines(family, limits), timms]
+        def suited(point: Point, target: float) -> Point:
+            options = _varied(space, point, RESOLUTION)
+            return min(options, key=lambda each: abs(math.log(flops(each) / _WIDER_START / target)))
+
+        starts = [suited(point, budget) for point in _varied(space, usual, START)[1:]]
+        others = [*starts, *_varied(space, usual, RESOLUTION)[1:]]
+        trials = [(budget, usual), *((target, suited(usual, target)) for target in lower)]
+        trials += [(budget, point) for point in others if flops(point) > budget]
+        return Openings(trials, {k: v for k, v in usual.items() if k not in (START, RESOLUTION)})
+
+    def default_baselines(self, family: str) -> list[str]:
+        return [*HAND_DESIGNED, BEST_OF_TIMM]
 
     def fitted(self, family: str, limits: Limits, *, fill: bool) -> Baseline:
-        start = _wide(self._published(family), limits)
-        if design := narrowed(start, limits, "even"):
-            return Baseline(
-                family, "fitted", design, "narrowed evenly" if design.narrowing else "as published"
-            )
-        return Baseline(
-            family, "fitted", None, f"at its narrowest it {limits.excess(narrowest(start))}"
-        )
-
-    def at_published_widths(
-        self, family: str, limits: Limits, *, is_full_budget: bool
-    ) -> list[Baseline]:
-        name = f"{family}_resized"
-        baselines = [Baseline(name, "resized", None, "no resolution fits")]
-        if small := resized(family, self.task, limits.allow):
-            baselines = [
-                Baseline(name, "resized", Design(small), f"at {small.resize or small.size} px")
-            ]
-        # At the full budget it is the point of reference, whatever it costs.
-        if is_full_budget or limits.allow(self._published(family)):
-            unchanged = Design(self._published(family))
-            baselines.append(
-                Baseline(f"{family}_unchanged", "unchanged", unchanged, "published widths")
-            )
-        return baselines
+        """At the lowest resolution from which it can fill the limits, or at the next one."""
+        _, smallest = _sizes(family)
+        sides = range(smallest, max(smallest, self.task.size) + 1, _GRID)
+        starts = [inherited(family, self.task, {RESOLUTION: s / self.task.size}) for s in sides]
+        over = [trim(start) for start in starts if not limits.allow(trim(start))]
+        if not over:
+            over = [_wide(inherited(family, self.task, {}), limits)]
+        options = {
+            design: f"{'narrowed evenly' if design.narrowing else 'as published'}, at {side} px"
+            for start in over[:2]
+            if (side := start.resize or start.size) and (design := narrowed(start, limits, "even"))
+        }
+        problem = "" if options else f"at its narrowest it {limits.excess(narrowest(over[0]))}"
+        return Baseline(family, "fitted", options, problem)
 
     def rescalings(
         self, space: Space, limits: Limits, *, fill: bool, like: Design | None = None
     ) -> dict[Design, str]:
         """What `nas.train` gives."""
         design = self.typical(space, limits)
-        return {design: f"{space.family.name} with {self.widths} widths"} if design else {}
+        return {design: f"{space.stems[0]} with {self.widths} widths"} if design else {}
 
     def typical(self, space: Space, limits: Limits) -> Design | None:
-        return narrowed(_wide(self._published(space.family.name), limits), limits, self.widths)
+        published = space.untrimmed(_usual(space), self.task)
+        return narrowed(_wide(published, limits), limits, self.widths)
 
-    def _published(self, family: str) -> Architecture:
-        return reference(family, **asdict(self.task))
 
-    def _resolutions(self, space: Space) -> list[Point]:
-        """The space's extreme resolutions, the one nearest to the images' own first."""
-        usual = space.nearest(knobs_of(space.family, self.task.size))
-        shares = space.ranges[RESOLUTION].extremes if usual else ()
-        return [usual, *({RESOLUTION: share} for share in shares if share != usual[RESOLUTION])]
+def _usual(space: Space) -> Point:
+    """The first start at the first resolution, as near to its published shape as the space goes."""
+    return {
+        name: values.extremes[0] if name in (START, RESOLUTION) else max(values.extremes)
+        for name, values in space.free.items()
+    }
+
+
+def _varied(space: Space, point: Point, knob: str) -> list[Point]:
+    """The point with each of the knob's values."""
+    if knob not in space.free:
+        return [point]
+    return [{**point, knob: value} for value in space.ranges[knob].extremes]
 
 
 def _wide(published: Architecture, limits: Limits) -> Architecture:

@@ -6,9 +6,10 @@ from typing import ClassVar
 
 from nas.config.architectures import Source
 from nas.config.settings import Settings
+from nas.data.augmentation import Augmentation
 from nas.errors import UserError
 from nas.starts.limits import Limits, quick_latency
-from nas.starts.start import Baseline, Openings, Reach, Start
+from nas.starts.start import HAND_DESIGNED, Baseline, Openings, Reach, Start
 from nas.training.job import Design
 from nas.training.narrowing.schedule import Widths
 from search_spaces import Space, Task, TimmModel, cost, reference
@@ -22,18 +23,23 @@ from search_spaces.space import UNION_MOBILE, Point
 
 WIDER_START = 3
 """A network that is narrowed from scratch starts at this many times its budget."""
-_SMALLEST_PHOTOGRAPH, _ENOUGH_IMAGES = 64, 20_000
 
 
 class Scratch(Start):
     """`init=scratch`."""
 
+    origin = "scratch"
     epochs = 50
     most_images: ClassVar = {"cpu": 40_000, "gpu": 500_000}
+    trials: ClassVar = {"cpu": 40, "gpu": 100}
+    usual_augmentation = Augmentation()
+    guessed_augmentation = Augmentation(flip=True, shift=0.0625)
+    doubts: ClassVar = {"flip": False, "shift": 0.0, "vflip": True}
+    probe_share = 1.0  # in less, every augmentation seems to do harm
 
     def __init__(self, task: Task, widths: Widths | None = None) -> None:
         super().__init__(task, widths)
-        self._fitted: dict[tuple[Rescaling, Limits, bool], Design | None] = {}
+        self._fitted: dict[object, Design | None] = {}
 
     @classmethod
     def check(cls, settings: Settings, network: str) -> None:
@@ -41,12 +47,6 @@ class Scratch(Start):
             raise UserError("weights= needs init=pretrained")
         if settings.recipe.freeze_norm:
             raise UserError("recipe.freeze_norm needs init=pretrained")
-
-    def advice(self, images: int) -> list[str]:
-        are_photographs = self.task.channels == 3 and self.task.size >= _SMALLEST_PHOTOGRAPH
-        if are_photographs and images < _ENOUGH_IMAGES:
-            return ["with this few photographs, init=pretrained usually scores higher"]
-        return []
 
     def design(self, source: Source, limits: Limits) -> Design:
         if self.widths is None:
@@ -71,9 +71,10 @@ class Scratch(Start):
             )
         return int(float(f"{widest.flops:.2g}"))
 
-    def check_search(self, space: Space, principles: Sequence[str]) -> None:
+    def searchable(self, space: Space, principles: Sequence[str]) -> Space:
         if self.widths:
             raise UserError("in a search, widths= needs init=pretrained")
+        return space.at_size(self.task.size)
 
     def reach(self, space: Space) -> Reach:
         task = self.task
@@ -115,20 +116,21 @@ class Scratch(Start):
         fitted = (self._fit(option.knobs(self.task.size), limits, False) for option in lighter)
         return next(filter(None, fitted), None)
 
+    def default_baselines(self, family: str) -> list[str]:
+        own = {family} & FAMILIES.keys()  # neither the union nor a user's own
+        return [*HAND_DESIGNED, *own]
+
     def fitted(self, family: str, limits: Limits, *, fill: bool) -> Baseline:
         if design := self._fit(knobs_of(FAMILIES[family], self.task.size), limits, fill):
-            return Baseline(family, "fitted", design, "at the largest width that fits")
+            return Baseline(family, "fitted", {design: "at the largest width that fits"})
         narrowest = reference(family, **asdict(self.task), width=NARROWEST)
-        return Baseline(family, "fitted", None, f"at its narrowest it {limits.excess(narrowest)}")
+        return Baseline(family, "fitted", {}, f"at its narrowest it {limits.excess(narrowest)}")
 
-    def at_published_widths(
-        self, family: str, limits: Limits, *, is_full_budget: bool
-    ) -> list[Baseline]:
-        if limits.allow(unchanged := reference(family, **asdict(self.task))):
-            return [
-                Baseline(f"{family}_unchanged", "unchanged", Design(unchanged), "published widths")
-            ]
-        return []
+    def unchanged(self, family: str, limits: Limits) -> list[Baseline]:
+        if not limits.allow(published := reference(family, **asdict(self.task))):
+            return []
+        options = {Design(published): "published widths"}
+        return [Baseline(f"{family}_unchanged", "unchanged", options)]
 
     def rescalings(
         self, space: Space, limits: Limits, *, fill: bool, like: Design | None = None
@@ -145,12 +147,12 @@ class Scratch(Start):
     ) -> dict[Design, Rescaling]:
         fitted: dict[Design, Rescaling] = {}
         for option in options:
-            if (key := (option, limits, fill)) not in self._fitted:
-                self._fitted[key] = self._fit(option.knobs(self.task.size), limits, fill)
-            if design := self._fitted[key]:
+            if design := self._fit(option.knobs(self.task.size), limits, fill):
                 fitted.setdefault(design, option)
         return fitted
 
     def _fit(self, knobs: Knobs, limits: Limits, fill: bool) -> Design | None:
-        fitted = fit_knobs(knobs, self.task, limits.budget, limits.is_fast_enough, fill=fill)
-        return Design(fitted) if fitted else None
+        if (key := (*knobs.items(), limits, fill)) not in self._fitted:
+            tree = fit_knobs(knobs, self.task, limits.budget, limits.is_fast_enough, fill=fill)
+            self._fitted[key] = Design(tree) if tree else None
+        return self._fitted[key]

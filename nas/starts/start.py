@@ -2,17 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from nas.config.architectures import Source
 from nas.config.settings import BudgetSettings, Settings
+from nas.data.augmentation import Augmentation
 from nas.errors import UserError
 from nas.starts.limits import Limits, narrowed, narrowest
 from nas.training.job import Design
 from nas.training.narrowing.schedule import Widths
 from search_spaces import AnyArchitecture, Architecture, Space, Task
 from search_spaces.baselines import Role
-from search_spaces.families import FAMILIES
 from search_spaces.space import Point
 
 HAND_DESIGNED = ("inception_v3", "inception_v4")
@@ -23,9 +23,12 @@ class Baseline(NamedTuple):
 
     name: str
     role: Role
-    design: Design | None
-    note: str
-    """How it was made, or why there is none."""
+    options: dict[Design, str]
+    """What it is chosen from, each with how it was made."""
+    problem: str = ""
+    """Why there are no options."""
+    rates: Sequence[float] = (1,)
+    """The multiples of the learning rate that it is chosen from."""
 
 
 class Reach(NamedTuple):
@@ -51,10 +54,22 @@ class Start(ABC):
     The class answers what is needed to read the images. An instance knows the task.
     """
 
+    origin: ClassVar[str]
+    """In words, after "from"."""
     epochs: ClassVar[int]
     """The default length of a training, unless that is more than `most_images`."""
     most_images: ClassVar[dict[str, int]]
-    """On a `cpu` and on a `gpu`."""
+    """Like `trials`, on a `cpu` and on a `gpu`."""
+    trials: ClassVar[dict[str, int]]
+    """The default number in a search."""
+    usual_augmentation: ClassVar[Augmentation]
+    """For options that are `auto` and that nothing tries out."""
+    guessed_augmentation: ClassVar[Augmentation]
+    """What a search on the user's images tries first."""
+    doubts: ClassVar[dict[str, Any]]
+    """The options that it then changes, one at a time, with their other values."""
+    probe_share: ClassVar[float]
+    """The share of the full length that each of those trainings gets."""
 
     def __init__(self, task: Task, widths: Widths | None = None) -> None:
         self.task, self.widths = task, widths
@@ -73,10 +88,6 @@ class Start(ABC):
         """The default `data.size`; `auto` leaves it to the images."""
         return "auto"
 
-    def advice(self, images: int) -> list[str]:
-        """For a search with this many training images."""
-        return []
-
     @abstractmethod
     def design(self, source: Source, limits: Limits) -> Design:
         """How one named network is trained within these limits."""
@@ -86,8 +97,8 @@ class Start(ABC):
         """A search's default budget, given its other limits. None leaves it to the images' size."""
 
     @abstractmethod
-    def check_search(self, space: Space, principles: Sequence[str]) -> None:
-        """Refuse a space, or principles to enforce, that a search from here cannot have."""
+    def searchable(self, space: Space, principles: Sequence[str]) -> Space:
+        """The space as it is searched from here. Knobs or principles that cannot be are refused."""
 
     @abstractmethod
     def reach(self, space: Space) -> Reach: ...
@@ -108,20 +119,17 @@ class Start(ABC):
     def typical(self, space: Space, limits: Limits) -> Design | None:
         """A network that takes about as long to train as the space's do at these limits."""
 
-    def default_baselines(self, family: str, limits: Limits) -> list[str]:
+    @abstractmethod
+    def default_baselines(self, family: str) -> list[str]:
         """`family` is the searched one."""
-        own = {family} & FAMILIES.keys()  # neither the union nor a user's own
-        return [*HAND_DESIGNED, *own]
 
     @abstractmethod
     def fitted(self, family: str, limits: Limits, *, fill: bool) -> Baseline:
         """The hand-designed network, brought within the limits by one width for all layers."""
 
-    @abstractmethod
-    def at_published_widths(
-        self, family: str, limits: Limits, *, is_full_budget: bool
-    ) -> list[Baseline]:
-        """The baselines that have the family's published widths."""
+    def unchanged(self, family: str, limits: Limits) -> list[Baseline]:
+        """The family at its published widths, where that fits and `fitted` is another network."""
+        return []
 
     @abstractmethod
     def rescalings(

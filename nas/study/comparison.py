@@ -1,36 +1,64 @@
 """Choosing the entrants on validation data, then retraining and testing them."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from nas.results.verdicts import Entrant
 from nas.run.executor import Batches
 from nas.run.migration import is_earlier_timm_export
-from nas.run.records import TrialRecord
-from nas.run.trials import best_within, stored_design
+from nas.run.records import CurvePoint, TrialRecord
+from nas.run.setup import whole_batches
+from nas.run.trials import best_within, network_facts, stored_design
+from nas.starts.start import HAND_DESIGNED, Baseline
 from nas.study.plan import Plan
 from nas.training.job import Design, Job
+from search_spaces import TimmModel
+from search_spaces.architecture import TIMM
+from search_spaces.baselines import BEST_OF_TIMM
+
+_SHORT_SHARE = 0.25  # of the full length, at which a baseline's resolution and rate are chosen
+
+
+@dataclass(frozen=True)
+class Compared:
+    """What a comparison has trained; by default, nothing."""
+
+    entrants: list[Entrant] = field(default_factory=list)
+    curves: list[CurvePoint] = field(default_factory=list)
+    winner: Job | None = None
+    """The searched network's training with the best validation score, at the full budget."""
+    shipped: dict[str, Job] = field(default_factory=dict)
+    """The best seed of each baseline that gets an export, by that export's name."""
+
+
+class _Chosen(NamedTuple):
+    """An entrant before its seeds, with its training at the search's length if it has one."""
+
+    entrant: Entrant
+    job: Job | None
 
 
 class Comparison:
     """The searched network and its baselines, at each compared budget."""
 
     def __init__(self, plan: Plan, images: int) -> None:
-        """Entrants are chosen at the search's full length, and retrained on `images`.
+        """Entrants are chosen at up to the search's full length, and retrained on `images`.
 
         Baselines are fitted now, since a limit on latency is best measured while nothing trains.
         """
-        self._plan, self._images, start = plan, images, plan.setup.start
-        self._baselines: dict[int, list[Entrant]] = {}
-        for flops in plan.compared:
-            limits, is_full, found = plan.limits(flops), flops == plan.flops, []
-            for family in plan.families:
-                found.append(start.fitted(family, limits, fill=plan.fill))
-                found += start.at_published_widths(family, limits, is_full_budget=is_full)
-            found += plan.at_own_cost if is_full else []
-            self._baselines[flops] = [Entrant(flops, *baseline) for baseline in found]
+        self._plan, self._images = plan, images
+        self._baselines = [
+            (flops, each) for flops in plan.compared for each in plan.baselines(flops)
+        ]
         self._rescalings = {flops: self._rescalings_at(flops) for flops in plan.compared}
+        tops = [top for _, top in plan.rungs.bands]
+        self._cheaper_hand_designed = [
+            plan.setup.start.fitted(family, plan.limits(round(flops)), fill=plan.fill)
+            for flops in tops
+            for family in HAND_DESIGNED
+            if family in plan.families and flops not in plan.compared
+        ]
 
     def asked(self, trials: int) -> dict[str, Any]:
         """What tells it from another comparison of a search, which has this many trials."""
@@ -40,69 +68,117 @@ class Comparison:
             "images": self._images,
             "baselines": config["baselines"],
             # The key is as stored comparisons have it.
-            "guests": [baseline.design.key for baseline in plan.at_own_cost if baseline.design],
-            **config["compare"],
+            "guests": [design.key for baseline in plan.at_own_cost for design in baseline.options],
+            **{name: value for name, value in config["compare"].items() if name != "enabled"},
         }
 
-    def run(self, executor: Batches, trials: Sequence[TrialRecord] | None = None) -> list[Entrant]:
+    def run(self, executor: Batches, trials: Sequence[TrialRecord] | None = None) -> Compared:
         """Every entrant, trained and tested. A rehearsal before the search has no `trials` yet."""
-        entrants = []
-        for flops, rescaled in zip(self._plan.compared, self._rescaled(executor), strict=True):
-            entrants += [self._searched(flops, trials, executor), *self._baselines[flops], rescaled]
+        searched = [self._searched(flops, trials, executor) for flops in self._plan.compared]
+        chosen = [*searched, *self._chosen_baselines(executor), *self._rescaled(executor)]
+        chosen.sort(key=lambda each: -each.entrant.budget)
+        curve = self._curve_jobs(chosen)
         # Nothing up to here has seen the test split.
-        return retrain(entrants, list(map(self._jobs, entrants)), self._plan.seeds, executor)
+        entrants = retrain(
+            [each.entrant for each in chosen],
+            list(map(self._at_each_rate, chosen)),
+            self._plan.seeds,
+            executor,
+            beside=curve,
+        )
+        points = [
+            CurvePoint(**network_facts(network), family=family, val_accuracy=outcome.val_accuracy)
+            for family, (_, outcome, network) in zip(
+                curve.values(), executor.trainings([list(curve)])[0], strict=True
+            )
+            if not outcome.failure
+        ]
+        best = next(e for e in entrants if e.is_searched_at(self._plan.flops)).best_seed
+        return Compared(entrants, points, best.job if best else None, self._shipped(entrants))
 
     def _searched(
         self, flops: int, trials: Sequence[TrialRecord] | None, executor: Batches
-    ) -> Entrant:
+    ) -> _Chosen:
+        design, note = None, "no trial finished within the budget"
         if trials is None:
             # Just off the budget, so that it is not taken for a baseline and counted once.
-            return Entrant(flops, "searched", "searched", self._plan.typical(0.95 * flops), "")
-        if (best := best_within(trials, flops)) is None:
-            return Entrant(
-                flops, "searched", "searched", None, "no trial finished within the budget"
-            )
-        design = stored_design(executor.store, best)
-        if design.narrowing and design.flops > flops:  # the trial fits, and so must other seeds
-            design = replace(design, narrowing=replace(design.narrowing, flops=flops))
-        return Entrant(flops, "searched", "searched", design, f"trial {best.number}")
+            design, note = self._plan.typical(0.95 * flops), ""
+        elif best := best_within(trials, flops):
+            design, note = stored_design(executor.store, best), f"trial {best.number}"
+            if design.narrowing and design.flops > flops:  # the trial fits, and so must other seeds
+                design = replace(design, narrowing=replace(design.narrowing, flops=flops))
+        entrant = Entrant(flops, "searched", "searched", design, note)
+        return _Chosen(entrant, self._plan.setup.job(design) if design else None)
 
-    def _rescaled(self, executor: Batches) -> list[Entrant]:
-        """At each budget, the best rescaling after two rounds."""
+    def _chosen_baselines(self, executor: Batches) -> list[_Chosen]:
+        """Each at its best option and rate, by short trainings."""
+        setup = self._plan.setup
+        short = whole_batches(_SHORT_SHARE * setup.images, setup.recipe.batch_size)
+        bests = executor.best_of(
+            [
+                setup.job(design, images=short).at_rate(r)
+                for design in each.options
+                for r in each.rates
+            ]
+            for _, each in self._baselines
+        )
+        chosen = []
+        for (flops, baseline), best in zip(self._baselines, bests, strict=True):
+            if isinstance(best, Job):
+                name, note = _name(baseline, best.design), baseline.options[best.design]
+                entrant = Entrant(flops, name, baseline.role, best.design, note)
+                chosen.append(_Chosen(entrant, replace(best, images=setup.images)))
+            else:
+                problem = best or baseline.problem
+                chosen.append(
+                    _Chosen(Entrant(flops, baseline.name, baseline.role, None, problem), None)
+                )
+        return chosen
+
+    def _rescaled(self, executor: Batches) -> list[_Chosen]:
+        """At each budget, the best rescaling after two rounds of full trainings."""
         options = dict(self._rescalings)
         firsts = executor.best_of(map(list, options.values()))
         for flops, first in zip(self._plan.compared, firsts, strict=True):
             if isinstance(first, Job):
                 options[flops] = self._rescalings_at(flops, like=first.design)
-        entrants = []
+        chosen = []
         for flops, best in zip(options, executor.best_of(map(list, options.values())), strict=True):
             if isinstance(best, Job):
-                design, note = best.design, options[flops][best]
+                job, design, note = best, best.design, options[flops][best]
             else:
-                design, note = None, best or f"no rescaling fits {self._plan.limits(flops)}"
-            entrants.append(Entrant(flops, "rescaled", "rescaled", design, note))
-        return entrants
+                job, design = None, None
+                note = best or f"no rescaling fits {self._plan.limits(flops)}"
+            chosen.append(_Chosen(Entrant(flops, "rescaled", "rescaled", design, note), job))
+        return chosen
 
     def _rescalings_at(self, flops: int, like: Design | None = None) -> dict[Job, str]:
         plan, setup = self._plan, self._plan.setup
         options = setup.start.rescalings(plan.space, plan.limits(flops), fill=plan.fill, like=like)
         return {setup.job(design): note for design, note in options.items()}
 
-    def _jobs(self, entrant: Entrant) -> list[Job]:
-        """The entrant's training at each learning rate."""
-        if entrant.design is None:
+    def _curve_jobs(self, chosen: Sequence[_Chosen]) -> dict[Job, str]:
+        """v3 and v4 at the top of each band. At a compared budget, that is their first seed."""
+        setup, seed = self._plan.setup, self._plan.seeds[0]
+        jobs = {
+            replace(job, seed=seed, test=True): entrant.name
+            for entrant, job in chosen
+            if job and entrant.name in HAND_DESIGNED
+        }
+        for baseline in self._cheaper_hand_designed:
+            if design := next(iter(baseline.options), None):
+                jobs[setup.job(design, seed=seed)] = baseline.name
+        return jobs
+
+    def _at_each_rate(self, chosen: _Chosen) -> list[Job]:
+        """Whatever meets at the full budget may be recommended, and so keeps its weights."""
+        if chosen.job is None:
             return []
-        is_shipped = entrant.role == "timm" or entrant.is_searched_at(self._plan.flops)
-        job = self._plan.setup.job(entrant.design, images=self._images, keep_weights=is_shipped)
+        is_full = chosen.entrant.budget == self._plan.flops
+        job = replace(chosen.job, images=self._images, keep_weights=is_full)
         return [job.at_rate(rate) for rate in self._plan.rates]
 
-    def winner(self, entrants: Sequence[Entrant]) -> Job | None:
-        """The searched network's training with the best validation score, at the full budget."""
-        best = next(e for e in entrants if e.is_searched_at(self._plan.flops)).best_seed
-        return best.job if best else None
-
-    def shipped_baselines(self, entrants: Sequence[Entrant]) -> dict[str, Job]:
-        """The best seed of each of timm's models, since it may win, by its export's name."""
+    def _shipped(self, entrants: Sequence[Entrant]) -> dict[str, Job]:
         exports = self._plan.setup.folder / "export"
         return {
             entrant.export: entrant.best_seed.job
@@ -112,18 +188,31 @@ class Comparison:
         }
 
 
+def _name(baseline: Baseline, design: Design) -> str:
+    """`timm` and `timm@FLOPS` take the name of the model that was chosen."""
+    family, at, flops = baseline.name.partition("@")
+    if family == BEST_OF_TIMM and isinstance(design.architecture, TimmModel):
+        return f"{TIMM}{design.architecture.model}{at}{flops}"
+    return baseline.name
+
+
 def retrain(
     entrants: Sequence[Entrant],
     options: Sequence[list[Job]],
     seeds: Sequence[int],
     executor: Batches,
+    beside: Iterable[Job] = (),
 ) -> list[Entrant]:
-    """Choose one of each entrant's jobs on validation data, then train and test it on each seed."""
+    """Choose one of each entrant's jobs on validation data, then train and test it on each seed.
+
+    The jobs `beside` are trained along with the seeds, so that no worker waits.
+    """
     chosen = executor.best_of(options)
-    trainings = executor.trainings(
+    seeded = (
         [replace(job, seed=seed, test=True) for seed in seeds] if isinstance(job, Job) else []
         for job in chosen
     )
+    *trainings, _ = executor.trainings([*seeded, list(beside)])
     return [
         replace(entrant, trainings=own)
         if isinstance(choice, Job)

@@ -12,13 +12,16 @@ from nas.run.setup import Setup, set_up, whole_batches
 from nas.run.storage import check_storage
 from nas.sampling.choice import check_sampler, learns_from_pruned_trials
 from nas.starts.limits import Limits, quick_latency
-from nas.starts.start import Baseline
+from nas.starts.start import Baseline, Start
+from nas.starts.timm_baseline import best_of_timm
 from nas.study.candidates import OCTAVES, Candidates
 from nas.study.rungs import Rungs
 from nas.tracking.publish import check
 from nas.training.job import Design
 from search_spaces import Space, TimmModel
 from search_spaces.architecture import TIMM
+from search_spaces.assembly import RESOLUTION
+from search_spaces.baselines import BEST_OF_TIMM
 from search_spaces.budget import format_amount, parse_amount
 from search_spaces.families import FAMILIES
 from search_spaces.principles import Thresholds
@@ -42,11 +45,14 @@ class Plan:
     compared: list[int]
     """The budgets in FLOPs at which entrants meet, the search's own first."""
     families: list[str]
-    """The baselines that are fitted to each of those."""
+    """The baselines that are fitted to each of those: families, and maybe `timm`."""
     at_own_cost: list[Baseline]
     seeds: list[int]
     rates: list[float]
     fill: bool
+    is_compared: bool
+    why_this_start: str = ""
+    """If it was left to us."""
 
     @property
     def flops(self) -> int:
@@ -54,6 +60,18 @@ class Plan:
 
     def limits(self, flops: int) -> Limits:
         return replace(self.setup.limits, flops=flops)
+
+    def baselines(self, flops: int) -> list[Baseline]:
+        """Those at one of the compared budgets, but for `rescaled`."""
+        start, limits, found = self.setup.start, self.limits(flops), []
+        for family in self.families:
+            found.append(_fitted(family, start, limits, fill=self.fill))
+            found += start.unchanged(family, limits) if family in FAMILIES else []
+        return found + (self.at_own_cost if flops == self.flops else [])
+
+    def describe_start(self) -> str:
+        reason = f", since {self.why_this_start}" if self.why_this_start else ""
+        return f"from {self.setup.start.origin}{reason}"
 
     def candidates(self) -> Candidates:
         # Cached, since a second timing could disagree with the first.
@@ -85,23 +103,26 @@ def plan_search(settings: SearchSettings) -> Plan:
     check_storage(settings.storage)
     check_sampler(search.sampler)
 
-    setup = set_up(settings, settings.space["family"])
-    space, start = space.at_size(setup.task.size), setup.start
-    start.check_search(space, settings.principles.enforce)
+    resolution = space.ranges[RESOLUTION].extremes[0] if RESOLUTION in space.ranges else 1
+    setup = set_up(settings, space.stems[0], resolution=float(resolution))
+    start = setup.start
+    space = start.searchable(space, settings.principles.enforce)
     setup = setup.with_flops(
         None if setup.limits.flops else start.default_flops(space, setup.limits)
     )
     workers, compared = len(setup.workplace.devices), _compared(compare.budgets, setup)
     trials, shares, names = search.trials, search.rungs, settings.baselines
     if trials == "auto":
-        trials = None if search.minutes else max(setup.defaults.trials, TRIALS_PER_WORKER * workers)
+        usual = max(start.trials[setup.hardware], TRIALS_PER_WORKER * workers)
+        trials = None if search.minutes else usual
     if shares == "auto":
         # Rungs would leave next to nothing to a sampler that learns from complete trials only.
         shares = SHORT_RUNGS if learns_from_pruned_trials(search.sampler) else []
     if names == "auto":
-        names = start.default_baselines(settings.space["family"], setup.limits)
-    families, others = [name for name in FAMILIES if name in names], sorted({*names} - {*FAMILIES})
-    for family in families:
+        names = start.default_baselines(settings.space["family"])
+    families = [name for name in (*FAMILIES, BEST_OF_TIMM) if name in names]
+    others = sorted({*names} - {*families})
+    for family in FAMILIES.keys() & families:
         start.check_network(family)
 
     plan = Plan(
@@ -123,6 +144,7 @@ def plan_search(settings: SearchSettings) -> Plan:
         seeds=setup.fresh_seeds(compare.seeds),
         rates=compare.rates,
         fill=compare.fill,
+        is_compared=compare.enabled,
     )
     with users_fault():
         plan.candidates().check_reachable()
@@ -152,18 +174,24 @@ def _rungs(shares: Sequence[float], keep: float, compared: Sequence[int], setup:
     return Rungs(lengths, keep, list(zip([*edges[1:], 0], edges, strict=True)))
 
 
+def _fitted(family: str, start: Start, limits: Limits, *, fill: bool) -> Baseline:
+    if family == BEST_OF_TIMM:
+        return best_of_timm(start.task, limits)
+    start.check_network(family)
+    return start.fitted(family, limits, fill=fill)
+
+
 def _at_own_cost(name: str, setup: Setup) -> Baseline:
-    """`FAMILY@FLOPS`, `timm:NAME`, a file or a shipped network."""
+    """`FAMILY@FLOPS`, `timm@FLOPS`, `timm:NAME`, a file or a shipped network."""
     start, (family, _, flops) = setup.start, name.partition("@")
-    if family in FAMILIES:
-        start.check_network(family)
-        fitted = start.fitted(family, Limits(parse_amount(flops)), fill=True)
-        if fitted.design is None:
-            raise UserError(f"baselines: {name} is out of reach: {fitted.note}")
-        return Baseline(name, "fitted", fitted.design, "at its own cost")
+    if family in (*FAMILIES, BEST_OF_TIMM):
+        fitted = _fitted(family, start, Limits(parse_amount(flops)), fill=True)
+        if not fitted.options:
+            raise UserError(f"baselines: {name} is out of reach: {fitted.problem}")
+        return fitted._replace(name=name)
     source = Source(name, {})
     if isinstance(source.stored, TimmModel):
         raise UserError(f"baselines: give {name} as {source.family}")
     start.check_network(source.family)
-    design = start.design(source, Limits())
-    return Baseline(name, "timm" if name.startswith(TIMM) else "given", design, "at its own cost")
+    options = {start.design(source, Limits()): "at its own cost"}
+    return Baseline(name, "timm" if name.startswith(TIMM) else "given", options)

@@ -1,7 +1,7 @@
 """Which trials earn a longer training, and which are given up."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 
@@ -14,6 +14,8 @@ class Climber:
     scores: list[float] = field(default_factory=list)
     training: bool = False
     ended: bool = False
+    kind: Hashable = None
+    """Short trainings rank networks of one kind, but misjudge one kind against another."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Rungs:
     lengths: Sequence[int]
     keep: float
     bands: Sequence[tuple[float, float]]
-    """Ranges of FLOPs, each of which sends its leader to the top."""
+    """Ranges of FLOPs, each of which sends its leader to the top; the first, that of each kind."""
 
     def promotion(self, climbers: Sequence[Climber], progress: float) -> Climber | None:
         """The trial to train longer now, if any. `progress` is 1 once no new trial will come."""
@@ -48,8 +50,10 @@ class Rungs:
         """Waiting trials so far behind that a sampler may as well learn of it now."""
         behind = []
         for rung in range(len(self.lengths) - 1):
-            ranked, _ = self._standings(climbers, rung)
-            contenders = max(2 * len(self.bands), math.ceil(2 * self.keep * len(ranked)))
+            ranked, leaders = self._standings(climbers, rung)
+            contenders = max(
+                2 * len(self.bands), len(leaders), math.ceil(2 * self.keep * len(ranked))
+            )
             behind += [climber for climber in ranked[contenders:] if _waits(climber, rung)]
         return behind
 
@@ -66,11 +70,9 @@ class Rungs:
         """Band leaders first, then by the distance to the best score at no higher cost."""
         peers = sorted((c for c in climbers if len(c.scores) > rung), key=lambda c: c.flops)
         eligible = [c for c in peers if not c.ended or len(c.scores) > rung + 1]
-        leaders = {
-            max(members, key=lambda c: c.scores[rung])
-            for low, high in self.bands
-            if (members := [c for c in eligible if low < c.flops <= high])
-        }
+        bands = [[c for c in eligible if low < c.flops <= high] for low, high in self.bands]
+        kinds = [[c for c in bands[0] if c.kind == kind] for kind in {c.kind for c in bands[0]}]
+        leaders = {max(own, key=lambda c: c.scores[rung]) for own in (*bands, *kinds) if own}
         gaps, best = {}, -math.inf
         for climber in peers:
             best = max(best, climber.scores[rung])

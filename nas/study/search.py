@@ -1,15 +1,17 @@
 """The search loop: new trials and promotions, as fast as the workers take them."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from optuna.trial import TrialState
 
 from nas.errors import UserError
 from nas.run.executor import Executor
+from nas.run.exporting import export_untimed
 from nas.run.folder import RESULTS
 from nas.run.records import TrialRecord
+from nas.run.run import Run
 from nas.run.storage import StoredStudy
 from nas.run.trials import network_attribute, pareto_front, stored_design, trial_records
 from nas.study.plan import Plan
@@ -17,16 +19,38 @@ from nas.study.proposals import Proposer
 from nas.study.recording import Recorder
 from nas.study.rungs import Climber
 from nas.training.job import DIVERGED, Design, Job, Outcome
+from search_spaces import Architecture, Depthwise
+from search_spaces.cost import input_shape, layers
 
 _FAILURES_IN_A_ROW = 5
+
+
+def best_so_far(run: Run) -> Callable[[Job], None]:
+    """Keeps a training in `export/best`, unless that has the tested network of earlier results."""
+
+    def keep(job: Job) -> None:
+        if not (run.folder / RESULTS).exists():
+            export_untimed(run, {"best": job})
+
+    return keep
 
 
 class Search:
     """Picks up wherever the run's study stands, and takes every trial to an end."""
 
     def __init__(
-        self, plan: Plan, stored: StoredStudy, executor: Executor, recorder: Recorder | None = None
+        self,
+        plan: Plan,
+        stored: StoredStudy,
+        executor: Executor,
+        recorder: Recorder | None = None,
+        on_best: Callable[[Job], object] = lambda _: None,
+        began: float | None = None,
     ) -> None:
+        """`on_best` is told of each training that beats all before it, while it has its weights.
+
+        `began` is the `time.monotonic` from which the search's minutes count, if not now.
+        """
         self._plan, self._setup, self._rungs = plan, plan.setup, plan.rungs
         self._stored, self._study = stored, stored.optuna
         self._executor, self._store, self._recorder = executor, executor.store, recorder
@@ -38,7 +62,9 @@ class Search:
         self._restore()
         typical = plan.typical(plan.mean_flops)
         self._typical = [self._setup.job(typical, images=n) for n in self._rungs.lengths]
-        self._start = time.monotonic() - self._study.user_attrs.get("seconds", 0)
+        self._start = (began or time.monotonic()) - self._study.user_attrs.get("seconds", 0)
+        self._on_best = on_best
+        self._best = max((trial.score for trial in trial_records(self._study)), default=-1.0)
         self._is_drawing = True
         self._failures: list[str] = []
         self._failed_on_fault: list[Climber] = []
@@ -87,7 +113,7 @@ class Search:
                 self._recorder.update(self._study)
             if len(self._failures) >= max(_FAILURES_IN_A_ROW, len(self._setup.workplace.devices)):
                 raise self._failure()
-        if not any(len(c.scores) == len(self._rungs.lengths) for c in self._climbers.values()):
+        if not self._has_complete_trial:
             raise self._failure()
         self._fail_those_with_faults()
         for climber in self._climbers.values():
@@ -132,7 +158,11 @@ class Search:
             design = stored_design(self._store, about)
             self._designs[design.key] = design
             self._climbers[design.key] = Climber(
-                trial.number, design.flops, scores, ended=trial.state.is_finished()
+                trial.number,
+                design.flops,
+                scores,
+                ended=trial.state.is_finished(),
+                kind=_kind(design),
             )
         self._candidates.tried.update(self._climbers)
 
@@ -186,13 +216,20 @@ class Search:
             trial.set_constraint("flops", design.flops - self._plan.flops)
         trial.set_user_attr("network", network_attribute(design, design.architecture))
         candidates.tried.add(key := design.key)
-        self._climbers[key], self._designs[key] = Climber(number, design.flops), design
+        self._climbers[key] = Climber(number, design.flops, kind=_kind(design))
+        self._designs[key] = design
         total = f" of {self._plan.trials}" if self._plan.trials else ""
         self._executor.progress.detail = f"trial {len(self._climbers)}{total}"
         return key
 
     def _job(self, design: Design, images: int) -> Job:
-        return self._setup.job(design, images=images, keep_weights=images == self._setup.images)
+        """Until a trial is complete, a short training may be the best so far."""
+        is_kept = images == self._setup.images or not self._has_complete_trial
+        return self._setup.job(design, images=images, keep_weights=is_kept)
+
+    @property
+    def _has_complete_trial(self) -> bool:
+        return any(len(c.scores) == len(self._rungs.lengths) for c in self._climbers.values())
 
     def _record(self, job: Job, outcome: Outcome) -> None:
         climber = self._climbers[job.design.key]
@@ -229,6 +266,9 @@ class Search:
         self._failures.clear()
         self._fail_those_with_faults()
         self._stored.report(climber.number, job.images, outcome.val_accuracy)
+        if outcome.val_accuracy > self._best and self._store.weights(job).exists():
+            self._best = outcome.val_accuracy
+            self._on_best(job)
         if job.images == self._setup.images:
             climber.scores.append(outcome.val_accuracy)
             self._end(climber, TrialState.COMPLETE)
@@ -237,6 +277,7 @@ class Search:
             # After a short training, loss foretells the final ranking better than accuracy does.
             climber.scores.append(-outcome.val_loss)
             trial.set_user_attr("rung_scores", list(climber.scores))
+            self._executor.drop_weights_of([job])
 
     def _fail_those_with_faults(self) -> None:
         while self._failed_on_fault:
@@ -261,3 +302,11 @@ class Search:
         flops = self._stored.trial(climber.number).user_attrs["network"]["flops"]
         values = [climber.scores[-1], flops] if state == TrialState.COMPLETE else None
         self._study.tell(climber.number, values, state)
+
+
+def _kind(design: Design) -> tuple[bool, int | None]:
+    """Depthwise layers and a high resolution both show their lead late."""
+    tree = design.architecture
+    assert isinstance(tree, Architecture)
+    nodes = (node for node, _ in layers(tree.blocks, input_shape(tree)))
+    return any(isinstance(node, Depthwise) for node in nodes), tree.resize
