@@ -49,7 +49,7 @@ def kept_layers(
     return [
         KeptLayer(
             site.path.removeprefix("stages."),
-            _kind(site.node),
+            filter_name(site.node),
             _size(site),
             _size(heirs[site.path]) if site.path in heirs else None,
         )
@@ -58,9 +58,11 @@ def kept_layers(
     ]
 
 
-def _kind(node: Conv | Depthwise) -> str:
+def filter_name(node: Conv | Depthwise) -> str:
+    """Such as `conv 1x7`."""
     rows, columns = node.kernel
-    return f"{'depthwise' if isinstance(node, Depthwise) else 'conv'} {rows}x{columns}"
+    kind = "depthwise" if isinstance(node, Depthwise) else "separable" if node.separable else "conv"
+    return f"{kind} {rows}x{columns}"
 
 
 def _size(site: Site) -> LayerSize:

@@ -1,12 +1,14 @@
 """A run's results for programs: what `nas.find`, `nas.fit` and `nas.open_run` return."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from nas.errors import UserError
+from nas.results.answer import deciding
+from nas.results.recommendation import recommend
 from nas.results.summary import summarize, summarize_training
 from nas.run.config import raw_config, storage_url
 from nas.run.reading import read_results, read_training
@@ -24,7 +26,7 @@ class TrainedNetwork(NetworkRecord):
 
     val_accuracy: float
     test_accuracy: float | None
-    """None for a trial of the front, which has only been validated."""
+    """None for a trial of the front, and so for the best of a search without a comparison."""
     folder: Path | None
     """Its export. A search that is under way has none yet."""
     trial: int | None = None
@@ -35,7 +37,9 @@ class TrainedNetwork(NetworkRecord):
         from nas.exports.folder import load
 
         if self.folder is None:
-            raise UserError("this network has no export until its search has finished")
+            raise UserError(
+                "this network has no export until its search has finished, or is repeated"
+            )
         return load(self.folder)
 
 
@@ -59,6 +63,24 @@ class OpenedRun:
         if not results.finished:
             return self.front[-1]
         return self._network("best", results.exports["best"], results.front_trials[-1])
+
+    @property
+    def recommended(self) -> TrainedNetwork:
+        """What the report's headline names: a baseline, if that is best for the user."""
+        if isinstance(self.results, TrainResults) or not self.results.finished:
+            return self.best
+        results = deciding(self.results)
+        advice = recommend(results.comparison, results.budget)
+        if advice is None or (row := advice.best).role == "searched":
+            name = results.searched_export
+            network = self._network(name, results.exports[name], results.front_trials[-1])
+            return replace(network, folder=self.folder / "export" / name)
+        return TrainedNetwork(
+            **_cost(row),
+            val_accuracy=row.val_accuracy[row.best_seed],
+            test_accuracy=row.test_accuracy[row.best_seed],
+            folder=self.folder / "export" / row.export if row.export else None,
+        )
 
     @property
     def front(self) -> list[TrainedNetwork]:
@@ -101,13 +123,17 @@ class OpenedRun:
         self, name: str, facts: Export | TrialRecord, trial: TrialRecord | None = None
     ) -> TrainedNetwork:
         return TrainedNetwork(
-            **{member.name: getattr(facts, member.name) for member in fields(NetworkRecord)},
+            **_cost(facts),
             val_accuracy=facts.val_accuracy or 0.0,
             test_accuracy=facts.test_accuracy if isinstance(facts, Export) else None,
             folder=self.folder / "export" / name if name in self.results.exports else None,
             trial=trial.number if trial else None,
             knobs=trial.knobs if trial else {},
         )
+
+
+def _cost(network: NetworkRecord) -> dict[str, Any]:
+    return {member.name: getattr(network, member.name) for member in fields(NetworkRecord)}
 
 
 def open_run(folder: str | PathLike[str], *, storage: str | None = None) -> OpenedRun:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from statistics import mean
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -62,6 +63,12 @@ def difference(
 
 def seed_mean(accuracies: Sequence[float]) -> Estimate:
     value, margin = float(np.mean(accuracies)), _margin(np.asarray(accuracies))
+    return Estimate(value, max(value - margin, 0), min(value + margin, 1))
+
+
+def seed_difference(ours: Sequence[float], theirs: Sequence[float]) -> Estimate:
+    """Our mean score minus theirs, with Welch's interval. The images' luck is not in it."""
+    value, margin = mean(ours) - mean(theirs), _margin(np.asarray(ours), np.asarray(theirs))
     return Estimate(value, value - margin, value + margin)
 
 

@@ -1,12 +1,9 @@
 """Rows and figures as text, for the terminal and the report."""
 
-import shlex
 from collections.abc import Container, Iterator, Sequence
-from pathlib import Path
 
 from nas.run.records import BudgetRecord, EntrantRecord, Gap, NetworkRecord, Results, SearchResults
-from search_spaces.architecture import TIMM
-from search_spaces.budget import format_amount
+from search_spaces.budget import format_amount, parse_amount
 
 
 def aligned(rows: Sequence[Sequence[str]], left: Container[int] = (0,)) -> Iterator[str]:
@@ -20,8 +17,18 @@ def aligned(rows: Sequence[Sequence[str]], left: Container[int] = (0,)) -> Itera
         yield "  " + "  ".join(cells).rstrip()
 
 
+def amount(count: int) -> str:
+    """As `format_amount`, but a count that is not round never looks it: 3,004,000 is 3.004M."""
+    rounded = format_amount(count)
+    ends_in_zero = "0e" in f"{count:.2e}"
+    if float(f"{count:.3g}") == count or not ends_in_zero:
+        return rounded
+    unit = rounded.lstrip("0123456789.")
+    return f"{count / parse_amount(f'1{unit}'):#.4g}{unit}"
+
+
 def points(verdict: Gap) -> str:
-    low, high = (100 * end for end in verdict.interval)
+    low, high = (100 * end for end in verdict.possible_interval)
     return f"{100 * verdict.difference:+.1f} [{low:+.1f}, {high:+.1f}]"
 
 
@@ -31,12 +38,24 @@ def margin(verdict: Gap) -> str:
 
 
 def verdict_text(verdict: Gap) -> str:
-    return f"{verdict.verdict:7} {margin(verdict)}"
+    """For the baseline's row of a table."""
+    words = "unclear" if verdict.verdict == "unclear" else f"searched is {verdict.verdict}"
+    return f"{words:18} {margin(verdict)}"
 
 
 def cost_text(row: NetworkRecord) -> str:
-    counts = f"{format_amount(row.flops)} FLOPs, {format_amount(row.params)} parameters"
+    counts = f"{amount(row.flops)} FLOPs, {amount(row.params)} parameters"
     return ", ".join(filter(None, [counts, milliseconds(row.latency_ms)]))
+
+
+def cost_columns(networks: Sequence[NetworkRecord], results: Results) -> list[tuple[str, ...]]:
+    """A heading, then a row for each network. Resolution is in them if any has its own."""
+    rows = [("FLOPs", "params", "latency", "input")]
+    for network in networks:
+        latency, side = milliseconds(network.latency_ms), network.size or results.data.size
+        rows.append((amount(network.flops), amount(network.params), latency, f"{side} px"))
+    has_sizes = any(network.size for network in networks)
+    return [row if has_sizes else row[:-1] for row in rows]
 
 
 def cheapest_match(results: SearchResults, row: EntrantRecord) -> str:
@@ -55,29 +74,23 @@ def is_over(row: EntrantRecord, limits: BudgetRecord) -> bool:
     return not is_within(row, row.budget, limits.params, limits.latency_ms)
 
 
+def excess(network: NetworkRecord, limits: BudgetRecord) -> str:
+    """The limits that it breaks, if any."""
+    broken = []
+    if not is_within(network, limits.flops, None, None):
+        broken.append(f"{amount(limits.flops)} FLOPs")
+    if limits.params and not is_within(network, None, limits.params, None):
+        broken.append(f"{amount(limits.params)} parameters")
+    if not is_within(network, None, None, limits.latency_ms):
+        broken.append(milliseconds(limits.latency_ms))
+    return " and ".join(broken)
+
+
 def is_within(
     network: NetworkRecord, flops: int | None, params: int | None, latency_ms: float | None
 ) -> bool:
     pairs = (network.flops, flops), (network.params, params), (network.latency_ms, latency_ms)
-    return all(limit is None or (amount or 0) <= limit for amount, limit in pairs)
-
-
-def baseline_command(run: Path, row: EntrantRecord) -> str:
-    """How to get a baseline's network."""
-    if row.role != "timm":
-        return train_command(run, row, pretrained=row.pretrained)
-    folder = row.export and f"local-dir:{(run / 'export' / row.export).as_posix()}"
-    weights = ", pretrained=True" if folder or row.pretrained else ""
-    return f"model = timm.create_model({folder or row.entrant.removeprefix(TIMM)!r}{weights})"
-
-
-def train_command(run: Path, network: NetworkRecord, *, pretrained: bool) -> str:
-    options = arch_option(run, network) + (" init=pretrained" if pretrained else "")
-    return f"python -m nas.train {options}  # add your data and recipe options"
-
-
-def arch_option(run: Path, network: NetworkRecord) -> str:
-    return shlex.quote(f"arch={run.as_posix()}/architectures/{network.fingerprint}.json")
+    return all(limit is None or (own or 0) <= limit for own, limit in pairs)
 
 
 def milliseconds(latency: float | None) -> str:

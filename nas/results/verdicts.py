@@ -1,7 +1,9 @@
 """Networks trained on fresh seeds, their scores, and the verdicts between them."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -24,6 +26,8 @@ class Entrant:
     note: str
     trainings: list[Trained] = field(default_factory=list)
     """One for each seed. With learned widths, each may end on another architecture."""
+    is_recommended: bool = False
+    """Whether it is a baseline, and the best for the user within the budget."""
 
     def is_searched_at(self, budget: int) -> bool:
         return self.role == "searched" and self.budget == budget
@@ -36,10 +40,13 @@ class Entrant:
 
     @property
     def export(self) -> str | None:
-        """Of one of timm's models, the folder in `export/` for its best seed."""
+        """Of a timm model or a recommended baseline, the folder in `export/` for its best seed."""
         best = self.best_seed
         if best and isinstance(best.architecture, TimmModel):
             return f"timm_{best.architecture.model}_{best.job.key[:6]}"
+        if best and self.is_recommended:
+            name = re.sub(r"\W+", "_", Path(self.name).name.removesuffix(".json"), flags=re.ASCII)
+            return f"{name[:40]}_{best.job.key[:6]}"
         return None
 
     @property

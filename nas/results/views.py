@@ -1,13 +1,13 @@
-"""The files that show a search's results. Each can be rebuilt from the folder alone."""
+"""The files that show a run's results. Each can be rebuilt from the folder alone."""
 
 from pathlib import Path
 
 from nas.files import write_csv, write_whole
 from nas.results.plot import plot_front
-from nas.results.report.page import render
-from nas.run.records import (
-    SearchResults,
-)
+from nas.results.report.search import search_page
+from nas.results.report.training import training_page
+from nas.run.config import raw_config
+from nas.run.records import SearchResults, TrainResults
 
 _COLUMNS = (
     *("number", "state", "fingerprint", "flops", "params", "latency_ms"),
@@ -15,8 +15,16 @@ _COLUMNS = (
 )
 
 
-def write_views(run: Path, results: SearchResults) -> None:
-    write_whole(run / "report.html", render(results, run))
+def write_views(
+    run: Path, results: SearchResults | TrainResults, images: bool | None = None
+) -> None:
+    """`images` is whether the report shows the user's pictures; by default, as the run has it."""
+    if images is None:
+        images = (raw_config(run) or {}).get("report", {}).get("images") is not False
+    if isinstance(results, TrainResults):
+        write_whole(run / "report.html", training_page(results, run, images))
+        return
+    write_whole(run / "report.html", search_page(results, run, images))
     _write_trials(run / "trials.csv", results)
     plot_front(run / "front.png", results)
 

@@ -79,7 +79,7 @@ class Scores(NetworkRecord):
     """What each seed ended as. They differ only if the network was narrowed."""
     pretrained: bool
     export: str | None
-    """Of one of timm's models, the folder in `export/` that has its best seed."""
+    """Of a timm model or a recommended baseline, the folder in `export/` with its best seed."""
     learning_rate: float
     val_accuracy: list[float]
     test_accuracy: list[float]
@@ -87,6 +87,11 @@ class Scores(NetworkRecord):
     per_class: list[float | None]
     """Like `curve`, a mean over the seeds."""
     curve: list[float]
+
+    @property
+    def best_seed(self) -> int:
+        """The place in `seeds` of the one that an export has."""
+        return self.val_accuracy.index(max(self.val_accuracy))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,6 +121,12 @@ class Gap:
     verdict: Literal["better", "worse", "unclear"]
     matches: bool
     """Whether the interval rules out being a point behind."""
+
+    @property
+    def possible_interval(self) -> tuple[float, float]:
+        """`interval`, cut to what two scores can differ by. With very few images it is wider."""
+        low, high = self.interval
+        return max(low, -1), min(high, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,6 +166,37 @@ class Export(NetworkRecord):
 
 
 @dataclass(frozen=True)
+class Confusion:
+    """How many test images of class `label` were taken for class `answer`."""
+
+    label: int
+    answer: int
+    images: int
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """A test image that was classified wrongly. `name` is as in the run's `splits.csv`."""
+
+    name: str
+    label: int
+    answer: int
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Mistakes:
+    """Where one exported network goes wrong on the test split. Nothing here is a mean."""
+
+    per_class: list[float | None]
+    """The share of each class's images that it gets right."""
+    confusions: list[Confusion]
+    """The commonest few of each class."""
+    surest: list[Mistake]
+    """Those that it makes with the most confidence."""
+
+
+@dataclass(frozen=True)
 class BudgetRecord:
     """The limits that a run was given."""
 
@@ -189,13 +231,15 @@ class Length:
     seeds: int | None = field(default=None, metadata=_IF_SET)
     seconds: float | None = field(default=None, metadata=_IF_SET)
     curve: list[float] | None = field(default=None, metadata=_IF_SET)
+    val_curve: list[tuple[int, float]] | None = field(default=None, metadata=_IF_SET)
+    """The images seen and the validation score, at a few points up to the end."""
     parent_images: int | None = field(default=None, metadata=_IF_SET)
     """Only in a run of 0.2.0, which first fine-tuned the whole network."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Provenance:
-    """How a search was run."""
+    """How a search or a training was run."""
 
     id: str
     name: str
@@ -224,6 +268,13 @@ class Judgement:
     cheapest: list[Match] = field(default_factory=list)
     curves: list[CurvePoint] = field(default_factory=list)
     """What the whole front is held against. They are trained as long as the front's trials."""
+    mistakes: dict[str, Mistakes] = field(default_factory=dict)
+    """By the name of each tested export."""
+
+    @property
+    def is_compared(self) -> bool:
+        """False after `compare=none`, and while a search is under way."""
+        return bool(self.comparison or self.withheld)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -280,6 +331,11 @@ class SearchResults(Judgement, Results):
         return {row.entrant: row for row in self.comparison if row.budget == self.budget.flops}
 
     @property
+    def searched_export(self) -> str:
+        """The folder of `export/` that has the searched network of its comparison."""
+        return f"compare_{self.later.number}" if self.later else "best"
+
+    @property
     def is_pretrained(self) -> bool:
         return self.options.get("init") == "pretrained"
 
@@ -304,6 +360,9 @@ class TrainResults(Results):
     test_top5: float | None
     per_class: list[float | None]
     exports: dict[str, Export]
+    mistakes: dict[str, Mistakes] = field(default_factory=dict)
+    run: Provenance | None = field(default=None, metadata=_IF_SET)
+    """Earlier releases did not record it."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from matplotlib.ticker import MaxNLocator
 
+from nas.run.records import CurvePoint, TrialRecord
+
 _MOST_TICKS = 6
 
 
@@ -58,6 +60,10 @@ class Chart:
         placed = [(self.across(x), round(100 - self.up(y), 2)) for x, y in points]
         start = "".join(f"M{x} {y}" for x, y in placed[:1])
         return start + "".join(f"H{x}V{y}" if steps else f"L{x} {y}" for x, y in placed[1:])
+
+    def path_of(self, networks: Iterable[TrialRecord | CurvePoint], *, steps: bool = False) -> str:
+        """Through these networks' FLOPs and validation scores."""
+        return self.path(((n.flops, n.val_accuracy or 0) for n in networks), steps=steps)
 
 
 def percent(value: float) -> str:

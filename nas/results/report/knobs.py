@@ -62,17 +62,17 @@ def _groups(values: NDArray[Any]) -> Iterator[tuple[str, NDArray[np.bool_]]]:
     """Each value by itself, or the thirds of a range of numbers."""
     if values.dtype.kind not in "if" or len(np.unique(values)) <= 4:
         for value in np.unique(values):
-            yield show(value.item()), values == value
+            yield _show(value.item()), values == value
         return
     third = np.searchsorted(np.quantile(values, [1 / 3, 2 / 3]), values)
     for members in (third == index for index in np.unique(third)):
         ends = dict.fromkeys(
-            show(end.item()) for end in (values[members].min(), values[members].max())
+            _show(end.item()) for end in (values[members].min(), values[members].max())
         )
         yield " to ".join(ends), members
 
 
-def show(value: object) -> str:
+def _show(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return f"{value:.2g}" if isinstance(value, float) else str(value)
