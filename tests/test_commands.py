@@ -23,17 +23,12 @@ from PIL import Image
 from sklearn.metrics import balanced_accuracy_score
 
 import nas
-from nas.workers.here import working_here
 
 STATUSES = "workers/*/*/status"
 
 
 @pytest.mark.parametrize("space", [*DENSE, "inception", "inception_mobile"])
-def test_a_smoke_search_of_each_space(colours, tmp_path, space, monkeypatch):
-    def in_this_process(setup, store):  # a worker of its own would take longer to start than this
-        return working_here(setup.dataset, "cpu", store, checkpoint_seconds=120)
-
-    monkeypatch.setattr("nas.run.run.open_workers", in_this_process)
+def test_a_smoke_search_of_each_space(colours, tmp_path, space, training_here):
     options = f"space={space}", f"run={tmp_path}", "workers=1", "search.trials=3", "baselines=[]"
     brief = "recipe.images=32", "budget.flops=6M", "space.stem.stride=4"
     nas.find(*colours, *options, *brief)

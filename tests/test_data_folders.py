@@ -169,6 +169,14 @@ def test_runs_and_caches_in_the_folder_are_not_data(root, monkeypatch):
     assert read(packed).fingerprint == first.fingerprint
 
 
+def test_a_log_file_gets_whole_lines_of_progress(tmp_path, monkeypatch, capsys):
+    read(folders(tmp_path / "quick", "a", "b"))
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr("nas.data.decoding._LOG_SECONDS", 0)
+    read(folders(tmp_path / "slow", "a", "b"))
+    assert capsys.readouterr().err.split("\n")[-2:] == ["Decoding: 16 of 16 images", ""]
+
+
 def test_numbered_classes_are_in_numeric_order_from_every_source(root, tmp_path):
     names = ("-1", "2", "10")
     folders(root, *names)

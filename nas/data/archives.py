@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nas.data.decoding import Packed
-from nas.data.tree import HIDDEN, SUFFIXES, Tree, is_ours
+from nas.data.tree import HIDDEN, Tree, has_suffix, is_ours
 from nas.errors import UserError
 
 MOST_BYTES = 200 * 10**9
@@ -99,7 +99,7 @@ def _tree(members: Iterable[_Member], path: Path) -> Tree:
     for count, member in enumerate(members, start=1):
         total += member.size
         *folders, name = member.name.replace("\\", "/").split("/")
-        is_huge = member.size > MOST_IMAGE_BYTES and name.lower().endswith(SUFFIXES)
+        is_huge = member.size > MOST_IMAGE_BYTES and has_suffix(name)
         if total > MOST_BYTES or count > MOST_MEMBERS or is_huge:
             raise UserError(
                 f"{path} is over an archive's limit of {MOST_BYTES / 1e9:g} GB unpacked, "
@@ -129,7 +129,7 @@ def _tree(members: Iterable[_Member], path: Path) -> Tree:
             raise UserError(f"{path} holds {member.name!r} both as a file and as a folder")
         if (name := "/".join(parts)).startswith(ours):
             continue
-        if member.link and not name.lower().endswith(SUFFIXES):
+        if member.link and not has_suffix(name):
             tree.broken[name] = f"links to {member.link}, which an archive cannot follow"
         else:
             tree.add(name, Packed(member.size, member.position, partial(read, member)))

@@ -125,7 +125,7 @@ def _entries(
     split: str, pixels: Iterable[NDArray[Any]], labels: list[str], groups: list[str]
 ) -> list[Entry]:
     rows = enumerate(zip(pixels, labels, groups, strict=True))
-    return [(f"{split}/{n}", label, split, group, image) for n, (image, label, group) in rows]
+    return [Entry(f"{split}/{n}", label, split, group, image) for n, (image, label, group) in rows]
 
 
 def _download(name: str, split: str, root: Path) -> Any:

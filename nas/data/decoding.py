@@ -3,6 +3,7 @@
 import io
 import os
 import signal
+import sys
 import threading
 import time
 import warnings
@@ -28,6 +29,7 @@ UNREADABLE = Exception  # each of Pillow's decoders raises its own kinds
 _FIRST_LOOK, _WINDOW_SAMPLE = 3, 48
 _SECONDS_WORTH_WORKERS = 2.0
 _BYTES_AT_ONCE = 2**24
+_LOG_SECONDS = 20
 
 
 class Span(NamedTuple):
@@ -313,6 +315,16 @@ def _describe(sizes: list[tuple[int, int]]) -> str:
 def with_progress(images: Iterable[Any], count: int, doing: str) -> Iterable[Any]:
     from tqdm import tqdm  # slow to import, and a start from the cache does without
 
-    # A log file gets a line now and then, where a terminal gets a moving bar.
-    pause = 0.1 if os.isatty(2) else 30
-    return tqdm(images, doing, count, leave=False, unit=" images", delay=1, mininterval=pause)
+    if sys.stderr.isatty():
+        return tqdm(images, doing, count, leave=False, unit=" images", delay=1)
+    return _logged(images, count, doing)
+
+
+def _logged(images: Iterable[Any], count: int, doing: str) -> Iterator[Any]:
+    """With a line now and then, since a log file would keep every frame of a bar."""
+    shown = time.monotonic()
+    for done, image in enumerate(images, start=1):
+        yield image
+        if time.monotonic() - shown >= _LOG_SECONDS:
+            print(f"{doing}: {done:,} of {count:,} images", file=sys.stderr, flush=True)
+            shown = time.monotonic()

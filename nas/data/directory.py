@@ -11,7 +11,7 @@ from pathlib import Path
 from nas.data.folders import NoClassFolders, list_folders
 from nas.data.labelling import (
     NoPictureColumn,
-    Rows,
+    TableRows,
     corresponds,
     list_rows,
     read_rows,
@@ -77,13 +77,13 @@ def list_tree(
     else:
         found = _from_folders_or_tables(tree, inside, beside, locator, settings, wanted)
 
-    accounted = {entry[0] for entry in (*found.entries, *found.left_out)}
+    accounted = {name for name, *_ in (*found.entries, *found.left_out)}
     unlisted = [name for name in tree.pictures if name not in accounted]
     note_unlisted(found, unlisted)
     excluded = [name for name in tree.excluded if name not in accounted]
     found.left_out += [(name, "", EXCLUDED) for name in excluded]
     found.left_out += [(name, "", "not an image") for name in tree.others]
-    classes = {entry[1] for entry in found.entries}
+    classes = {entry.label for entry in found.entries}
     if others := [n for n in tree.others if classes.intersection(n.split("/")[:-1])]:
         found.notes.insert(0, f"other files in the class folders are not used: {some(others, 3)}")
     return found
@@ -148,7 +148,7 @@ def _from_tables(tables: dict[str, File], locator: Locator, settings: DataSettin
     return found
 
 
-def _read_all(tables: dict[str, File], locator: Locator, settings: DataSettings) -> Rows:
+def _read_all(tables: dict[str, File], locator: Locator, settings: DataSettings) -> TableRows:
     """The rows of the tables that belong together: one for each split, or for each folder."""
     if any(split_of_path(name) == "train" for name in tables):
         tables = {name: file for name, file in tables.items() if split_of_path(name)}
@@ -157,14 +157,14 @@ def _read_all(tables: dict[str, File], locator: Locator, settings: DataSettings)
         with suppress(NoPictureColumn):
             read[name] = read_rows(name, file, locator, settings)
     longest = max((len(rows.names) for rows in read.values()), default=0)
-    together, places = Rows(), dict[tuple[str, str | None], str]()
+    together, places = TableRows(), dict[tuple[str, str | None], str]()
     for name in sorted(read, key=lambda name: split_of_path(name) != "train"):
         if not split_of_path(name) and len(read[name].names) < _SMALLEST_TABLE * longest:
             continue
         place = (posixpath.dirname(name), split_of_path(name))
-        if (rival := places.setdefault(place, name)) != name:
+        if (first := places.setdefault(place, name)) != name:
             raise UserError(
-                f"in {locator.root}, are the labels in {rival!r} or in {name!r}? Leave the other "
+                f"in {locator.root}, are the labels in {first!r} or in {name!r}? Leave the other "
                 f"out, as with {excluding(settings.exclude, only(name))}"
             )
         together.extend(read[name])
@@ -172,33 +172,33 @@ def _read_all(tables: dict[str, File], locator: Locator, settings: DataSettings)
 
 
 def _add_tables(
-    found: Found, rows: Rows, tree: Tree, locator: Locator, settings: DataSettings
+    found: Found, rows: TableRows, tree: Tree, locator: Locator, settings: DataSettings
 ) -> None:
     """Give the folders' pictures the splits and groups of tables that agree with the folders."""
     if not rows.names:
         return
-    class_of = {entry[0]: entry[1] for entry in found.entries}
+    class_of = {entry.name: entry.label for entry in found.entries}
     table = list_rows(rows, locator, settings, [class_of.get(name, "") for name in rows.names])
-    labels, folders = (
-        [e[1] for e in table.entries],
-        [class_of.get(e[0], "") for e in table.entries],
-    )
+    labels = [entry.label for entry in table.entries]
+    folders = [class_of.get(entry.name, "") for entry in table.entries]
     if not corresponds(labels, folders):
         advice = _table_advice(tree, rows.tables[:1])
         raise UserError(f"{_disagreement(tree, rows.tables[0])}. {advice}")
 
     class_for = {label: own for label, own in zip(labels, folders, strict=True) if label and own}
-    has_splits = len({entry[2] for entry in table.entries}) > 1
-    has_groups = any(entry[3] for entry in table.entries)
-    by_name = {entry[0]: entry for entry in found.entries}
-    for name, label, split, group, picture in table.entries:
+    has_splits = len({entry.split for entry in table.entries}) > 1
+    has_groups = any(entry.group for entry in table.entries)
+    by_name = {entry.name: entry for entry in found.entries}
+    for row in table.entries:
         # A row whose picture is not there is kept, so that it is reported as missing.
-        if name not in by_name and (name in tree.pictures or label not in class_for):
+        if row.name not in by_name and (row.name in tree.pictures or row.label not in class_for):
             continue
-        _, own, own_split, own_group, _ = by_name.get(name, (name, "", split, "", picture))
-        own = own or class_for.get(label, "")
-        split = split if has_splits and own_split == "train" else own_split
-        by_name[name] = (name, own, split, group if has_groups else own_group, picture)
+        own = by_name.get(row.name) or row._replace(label="", group="")
+        by_name[row.name] = row._replace(
+            label=own.label or class_for.get(row.label, ""),
+            split=row.split if has_splits and own.split == "train" else own.split,
+            group=row.group if has_groups else own.group,
+        )
     found.entries, found.question = list(by_name.values()), table.question
     if has_splits or has_groups:
         given = "splits" if has_splits else "groups"
@@ -211,13 +211,14 @@ def _contradicts(found: Found, name: str, file: File, tree: Tree, settings: Data
         Path(os.path.normpath(tree.root / "..")), lambda: _seen_from_above(tree), None
     )
     top = Path(os.path.normpath(tree.root)).name
-    class_of = {f"{top}/{entry[0]}": entry[1] for entry in found.entries}
+    class_of = {f"{top}/{entry.name}": entry.label for entry in found.entries}
     try:
         rows = read_rows(name.removeprefix("../"), file, locator, settings)
         table = list_rows(rows, locator, settings, [class_of.get(own, "") for own in rows.names])
     except UserError:  # it may be about anything
         return False
-    pairs = [(e[1], class_of[e[0]]) for e in table.entries if e[1] and class_of.get(e[0])]
+    labelled = (entry for entry in table.entries if entry.label and class_of.get(entry.name))
+    pairs = [(entry.label, class_of[entry.name]) for entry in labelled]
     return 2 * len(pairs) > len(class_of) and not corresponds(*zip(*pairs, strict=True))
 
 

@@ -17,8 +17,8 @@ from nas.data.labelling import NoPictureColumn, list_rows, read_rows
 from nas.data.listing import SPLIT_NAMES, Found, split_in
 from nas.data.locating import Locator
 from nas.data.settings import DataSettings
-from nas.data.tables import TABLE_SUFFIXES, has_suffix
-from nas.data.tree import EXCLUDED, HIDDEN, Exclusion, Tree, scan
+from nas.data.tables import TABLE_SUFFIXES
+from nas.data.tree import EXCLUDED, HIDDEN, Exclusion, Tree, has_suffix, scan
 from nas.errors import UserError
 
 
@@ -198,6 +198,6 @@ def _with_missing(found: Found, names: list[str], marks: list[tuple[int, ...]]) 
     """Put None for each picture that is not on the disk. These `names` have these stamps."""
     present = {name for name, mark in zip(names, marks, strict=True) if mark}
     for row, entry in enumerate(found.entries):
-        if entry[0] not in present and not Path(entry[4]).is_file():
-            found.entries[row] = (*entry[:4], None)
+        if entry.name not in present and not Path(entry.picture).is_file():
+            found.entries[row] = entry._replace(picture=None)
     return found

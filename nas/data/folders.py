@@ -54,7 +54,8 @@ def list_folders(tree: Tree, settings: DataSettings, wanted: list[str] | None) -
     by_name: dict[str, Entry] = {}
     for folder, label in classes.items():
         split, group = places[folder].split, groups.get(folder, "")
-        by_name |= {name: (name, label, split, group, tree.pictures[name]) for name in held[folder]}
+        for name in held[folder]:
+            by_name[name] = Entry(name, label, split, group, tree.pictures[name])
     found.entries = [by_name[name] for name in tree.pictures if name in by_name]
     if outside := [name for name in tree.pictures if name not in by_name]:
         found.left_out += [(name, "", "outside the splits' folders") for name in outside]
@@ -118,10 +119,11 @@ def _splits_among(
     is_class = len(others) > 1 and not any(below[name] for name in trains)
     if trains and len(named) > len(trains) and not is_class:
         for split in sorted(set(named.values())):
-            if len(rivals := [name for name in named if named[name] == split]) > 1:
-                extra = [only("/".join((*parent, name))) for name in sorted(rivals, key=len)[1:]]
+            alike = [name for name in named if named[name] == split]
+            if len(alike) > 1:
+                extra = [only("/".join((*parent, name))) for name in sorted(alike, key=len)[1:]]
                 raise UserError(
-                    f"in {tree.root}, which of {some(rivals)} is the {split} split? Leave the "
+                    f"in {tree.root}, which of {some(alike)} is the {split} split? Leave the "
                     f"others out, as with {excluding(settings.exclude, *extra)}"
                 )
         return named | dict.fromkeys(others, _OUTSIDE)

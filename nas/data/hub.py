@@ -20,7 +20,7 @@ from nas.data.columns import (
     unused_note,
 )
 from nas.data.decoding import Packed
-from nas.data.listing import SPLIT_NAMES, Found
+from nas.data.listing import SPLIT_NAMES, Entry, Found
 from nas.data.settings import DataSettings
 from nas.errors import UserError, some
 
@@ -135,7 +135,7 @@ def list_shards(shards: Shards, settings: DataSettings) -> Found:
         by_column, of_splits = read_splits(rest, labels, settings, names.__getitem__)
         splits, used = by_column or splits, used + of_splits
     unused = {name: cells for name, cells in unused.items() if name not in used}
-    found.entries = list(zip(names, labels, splits, groups, pictures, strict=True))
+    found.entries = list(map(Entry, names, labels, splits, groups, pictures))
     found.columns = unused | ({group: groups} if group else {})
     if not classes:
         found.typed_at = {own: name for name, own in zip(names, labels, strict=True) if own}

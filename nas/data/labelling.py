@@ -19,8 +19,8 @@ from nas.data.columns import (
 from nas.data.listing import SPLIT_NAMES, Entry, Found, counted, split_in
 from nas.data.locating import Locator
 from nas.data.settings import DataSettings
-from nas.data.tables import Table, has_suffix, read_table
-from nas.data.tree import EXCLUDED, Exclusion, File, contents
+from nas.data.tables import Table, read_table
+from nas.data.tree import EXCLUDED, Exclusion, File, contents, has_suffix
 from nas.errors import UserError
 
 
@@ -29,7 +29,7 @@ class NoPictureColumn(UserError):
 
 
 @dataclass
-class Rows:
+class TableRows:
     """The rows of one or more tables, each with the name of its picture."""
 
     names: list[str] = field(default_factory=list)
@@ -44,7 +44,7 @@ class Rows:
     def where(self, row: int) -> str:
         return f"{self.tables[row]}, line {self.lines[row]}"
 
-    def extend(self, more: "Rows") -> None:
+    def extend(self, more: "TableRows") -> None:
         before, added = len(self.names), len(more.names)
         for name in self.columns | more.columns:
             cells = self.columns.setdefault(name, [""] * before)
@@ -61,7 +61,7 @@ def split_of_path(name: str) -> str | None:
     return next(filter(None, map(split_in, reversed(name.split("/")))), None)
 
 
-def read_rows(name: str, file: File, locator: Locator, settings: DataSettings) -> Rows:
+def read_rows(name: str, file: File, locator: Locator, settings: DataSettings) -> TableRows:
     """`name` is the table's path from the locator's root."""
     table = read_table(contents(file), name, settings, locator.is_picture)
     folder, columns = posixpath.dirname(name), dict(table.columns)
@@ -75,7 +75,7 @@ def read_rows(name: str, file: File, locator: Locator, settings: DataSettings) -
         return [*own, *named, split_of_path(name) or "", *folder.split("/")]
 
     names = locator.names(cells, folder, hints)
-    return Rows(
+    return TableRows(
         names, columns, [name] * len(names), table.lines, table.has_header, list(table.columns)
     )
 
@@ -101,7 +101,7 @@ def _picture_column(table: Table, name: str, locator: Locator, settings: DataSet
 
 
 def list_rows(
-    rows: Rows, locator: Locator, settings: DataSettings, by_folder: Sequence[str] = ()
+    rows: TableRows, locator: Locator, settings: DataSettings, by_folder: Sequence[str] = ()
 ) -> Found:
     """`by_folder` has each row's class folder, if there are such; then the labels are optional."""
     unused, settings = dict(rows.columns), by_names(settings, rows.header)
@@ -125,19 +125,19 @@ def list_rows(
             raise UserError(f"{rows.where(row)} has a cell of several lines; is a quote left open?")
         if label and label not in found.typed_at:
             found.typed_at[label] = rows.where(row)
-        entry = (name, label, split, own, locator.file(name))
+        entry = Entry(name, label, split, own, locator.file(name))
         if (earlier := entries.setdefault((name, split), entry)) != entry:
             raise UserError(f"{rows.where(row)} lists {name!r} again, with another class or group")
         if earlier is not entry:
             repeated.append(name)
             found.left_out.append((name, label, f"listed again ({rows.where(row)})"))
     found.notes[:0] = [counted(repeated, "listed again but used once")] if repeated else []
-    found.entries = sorted(entries.values(), key=lambda entry: (entry[0].split("/"), entry[2]))
+    found.entries = sorted(entries.values(), key=lambda entry: (entry.name.split("/"), entry.split))
     return found
 
 
 def _labels(
-    rows: Rows, unused: Columns, settings: DataSettings, by_folder: Sequence[str]
+    rows: TableRows, unused: Columns, settings: DataSettings, by_folder: Sequence[str]
 ) -> list[str]:
     """Takes the columns that it uses out of `unused`."""
     if name := find_column("label", unused, settings):
@@ -173,7 +173,9 @@ def corresponds(labels: Sequence[str], classes: Sequence[str]) -> bool:
     return 0 < len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})
 
 
-def _splits(rows: Rows, unused: Columns, labels: list[str], settings: DataSettings) -> list[str]:
+def _splits(
+    rows: TableRows, unused: Columns, labels: list[str], settings: DataSettings
+) -> list[str]:
     """From a column, else from the tables' names, else from the pictures' folders."""
     splits, used = read_splits(unused, labels, settings, rows.where)
     for name in used:

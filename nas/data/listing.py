@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from nas.data.labels import in_natural_order, loosely, refuse_doubtful, same_numbers
 from nas.errors import UserError, some
@@ -17,10 +17,19 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 
-Entry = tuple[str, str, str, str, Any]
-"""An image's name, class, split and group, and its picture. Class and group may be unknown: ""."""
 LeftOut = tuple[str, str, str]
 """A row's or a file's name, its class if that is known, and why it is not used."""
+
+
+class Entry(NamedTuple):
+    """One image of a source. Its label and its group are "" where they are unknown."""
+
+    name: str
+    label: str
+    split: str
+    group: str
+    picture: Any
+    """What leads to its pixels: a path, a packed file or an array. None if it is missing."""
 
 
 @dataclass
@@ -59,11 +68,11 @@ class Listing:
 def arrange(found: Found, wanted: list[str] | None) -> Listing:
     """Number the classes: as `wanted` lists them, else as the source does, else by name."""
     entries, notes = found.entries, list(found.notes)
-    unlabelled = [entry[0] for entry in entries if not entry[1]]
+    unlabelled = [entry.name for entry in entries if not entry.label]
     if unlabelled:
         notes.append(counted(unlabelled, "left out for having no class"))
-    labels = {entry[1] for entry in entries} - {""}
-    trained = {entry[1] for entry in entries if entry[2] == "train"} - {""}
+    labels = {entry.label for entry in entries} - {""}
+    trained = {entry.label for entry in entries if entry.split == "train"} - {""}
     if not trained:
         raise UserError(found.question or "the data has no training image with a class")
     if wanted is None:
@@ -83,7 +92,7 @@ def arrange(found: Found, wanted: list[str] | None) -> Listing:
             )
         classes = list(dict.fromkeys(chosen.values()))
     elif unknown := sorted(labels - spelling.keys()):
-        split = next(entry[2] for entry in entries if entry[1] == unknown[0])
+        split = next(entry.split for entry in entries if entry.label == unknown[0])
         raise UserError(
             f"the {split} split has classes that train lacks: {some(unknown)}; "
             "to leave them out, list the others in a file and give data.classes=FILE"
@@ -96,19 +105,25 @@ def arrange(found: Found, wanted: list[str] | None) -> Listing:
     numbers = {name: number for number, name in enumerate(classes)}
     number = {name: numbers[own] for name, own in spelling.items() if own in numbers}
     left_out = [(name, "", "no class") for name in unlabelled] + found.left_out
-    if unwanted := [entry for entry in entries if entry[1] and entry[1] not in number]:
-        left_out += [(*entry[:2], "not in data.classes") for entry in unwanted]
-        notes.append(counted([entry[0] for entry in unwanted], "left out by data.classes"))
-    entries = [entry for entry in entries if entry[1] in number]
+    if unwanted := [entry for entry in entries if entry.label and entry.label not in number]:
+        left_out += [(entry.name, entry.label, "not in data.classes") for entry in unwanted]
+        notes.append(counted([entry.name for entry in unwanted], "left out by data.classes"))
+    entries = [entry for entry in entries if entry.label in number]
     if not found.is_ordered:
-        entries.sort(key=lambda entry: number[entry[1]])
+        entries.sort(key=lambda entry: number[entry.label])
     if respelled := sorted(number.keys() - numbers.keys()):
         notes.append(f"{some(respelled)} taken to mean {some([spelling[n] for n in respelled])}")
     if alike := [name for names in _alike(classes).values() if len(names) > 1 for name in names]:
         notes.append(f"these are separate classes, though spelled almost alike: {some(alike)}")
-    names, own, splits, groups, pictures = ([e[part] for e in entries] for part in range(5))
     return Listing(
-        names, [number[name] for name in own], splits, groups, pictures, classes, left_out, notes
+        names=[entry.name for entry in entries],
+        labels=[number[entry.label] for entry in entries],
+        splits=[entry.split for entry in entries],
+        groups=[entry.group for entry in entries],
+        pictures=[entry.picture for entry in entries],
+        classes=classes,
+        left_out=left_out,
+        notes=notes,
     )
 
 

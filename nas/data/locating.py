@@ -9,8 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from nas.data.listing import split_in
-from nas.data.tables import has_suffix
-from nas.data.tree import File, Tree, excluding, only
+from nas.data.tree import File, Tree, excluding, has_suffix, only
 from nas.errors import UserError, some
 
 _SAMPLE = 40

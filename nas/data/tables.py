@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from nas.data.columns import Columns, as_cell, fitting
 from nas.data.listing import as_text
 from nas.data.settings import DataSettings
-from nas.data.tree import SUFFIXES
+from nas.data.tree import SUFFIXES, has_suffix
 from nas.errors import UserError
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".json")
@@ -64,10 +64,6 @@ def read_table(
         unique = title if title and title not in columns else f"{title} ({number})".strip()
         columns[unique] = [cells[number] if number < len(cells) else "" for _, cells in rows]
     return Table(columns, [line for line, _ in rows], header is not None)
-
-
-def has_suffix(cell: str) -> bool:
-    return cell.lower().endswith(SUFFIXES)
 
 
 def _rows(text: str, separator: str, name: str) -> Iterator[_Row]:

@@ -41,9 +41,9 @@ class Tree:
     excluded: list[str] = field(default_factory=list)
 
     def add(self, name: str, file: File) -> None:
-        if (lower := name.lower()).endswith(SUFFIXES):
+        if has_suffix(name):
             self.pictures[name] = file
-        elif not lower.endswith(_CLUTTER):
+        elif not name.lower().endswith(_CLUTTER):
             self.others[name] = file
 
     def exclude(self, globs: str | None) -> None:
@@ -91,6 +91,11 @@ class Exclusion:
         for text in self.globs:
             if not any(map(Exclusion(text).covers, names)):
                 raise UserError(f"{option('exclude', text)} matches no file or folder in {root}")
+
+
+def has_suffix(name: str) -> bool:
+    """Whether it ends as a picture's file does."""
+    return name.lower().endswith(SUFFIXES)
 
 
 def excluding(globs: str | None, *more: str) -> str:
@@ -148,7 +153,7 @@ def scan(root: Path, cache_folder: Path) -> Tree:
             target = Path(entry) if entry.is_symlink() else entry
             if target.is_dir():
                 walk(entry.path, prefix + own, above | {real})
-            elif target.is_file() or own.lower().endswith(SUFFIXES):  # else it counts as missing
+            elif target.is_file() or has_suffix(own):  # else it counts as missing
                 tree.add(prefix + own, entry.path)
             elif entry.is_symlink():
                 tree.broken[prefix + own] = f"links to {Path(entry).readlink()}, which is not there"

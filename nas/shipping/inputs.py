@@ -20,8 +20,7 @@ from nas.data.labelling import NoPictureColumn, Rows, read_rows
 from nas.data.listing import Found, match_classes, split_in
 from nas.data.locating import Locator
 from nas.data.settings import NONE, DataSettings
-from nas.data.tables import has_suffix
-from nas.data.tree import Exclusion, Tree, scan
+from nas.data.tree import Exclusion, Tree, has_suffix, scan
 from nas.errors import UserError, some
 
 OWN_COLUMNS = ("prediction", "confidence")
