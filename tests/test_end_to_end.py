@@ -13,6 +13,7 @@ from helpers import PROJECT, command, settings_for
 from PIL import Image
 
 import nas
+from nas import export
 from nas.data import fashion_subset
 from nas.data.sources import load_dataset
 from nas.exports.onnx_graph import runner
@@ -91,12 +92,12 @@ def test_every_front_member_is_exported(smoke):
         assert cost(architecture).flops == results["trials"][number]["flops"]
 
 
-def test_the_export_command_completes_the_best_network_within_a_budget(smoke):
+def test_the_export_command_completes_the_best_network_within_a_budget(smoke, capsys):
     run, results, _ = smoke
     cheapest = results["trials"][results["front"][0]]
     name = f"trial_{cheapest['number']}" if len(results["front"]) > 1 else "best"
-    printed = command("export", f"run={run}", f"budget.flops={cheapest['flops']}").stdout
-    assert printed.startswith(str(run / "export" / name))
+    export.main(f"run={run}", f"budget.flops={cheapest['flops']}")
+    assert capsys.readouterr().out.startswith(str(run / "export" / name))
     assert {"config.json", "model.onnx", "model.pt2", "README.md"} < {
         path.name for path in (run / "export" / name).iterdir()
     }

@@ -91,7 +91,7 @@ def test_a_finished_runs_command_changes_nothing(stored, name):
     assert nas.load(run / "export/best").classes == ["1", "10", "2"]
 
 
-def test_an_unfinished_search_is_reported_and_goes_on(stored):
+def test_an_unfinished_search_is_reported_and_goes_on(stored, training_here):
     run = stored / "unfinished"
     before, trained = json.loads((run / "progress.json").read_bytes()), trainings(run)
     report.main(f"run={run}")
