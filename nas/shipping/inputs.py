@@ -16,7 +16,7 @@ from nas.data.archives import open_archive
 from nas.data.columns import Columns, by_names, clean_labels, find_column, one_hot_labels
 from nas.data.directory import likely_tables
 from nas.data.finding import cache_of, find_source, is_table, path_of
-from nas.data.labelling import NoPictureColumn, Rows, read_rows
+from nas.data.labelling import NoPictureColumn, TableRows, read_rows
 from nas.data.listing import Found, match_classes, split_in
 from nas.data.locating import Locator
 from nas.data.settings import NONE, DataSettings
@@ -126,7 +126,7 @@ def _from_tree(tree: Tree, settings: DataSettings, classes: list[str]) -> Inputs
     return Inputs(names, list(tree.pictures.values()), labels, splits, aligned, notes)
 
 
-def _tables_in(tree: Tree, settings: DataSettings) -> Iterator[Rows]:
+def _tables_in(tree: Tree, settings: DataSettings) -> Iterator[TableRows]:
     locator = Locator(tree.root, lambda: tree, settings.exclude)
     for name, file in likely_tables(tree).items() if tree.others else ():
         if name.startswith("../"):
@@ -140,7 +140,7 @@ def _tables_in(tree: Tree, settings: DataSettings) -> Iterator[Rows]:
 
 
 def _labels_and_columns(
-    rows: Rows, settings: DataSettings, classes: list[str]
+    rows: TableRows, settings: DataSettings, classes: list[str]
 ) -> tuple[list[str], Columns]:
     """A table need not have labels. A column of nothing but the classes is taken for them."""
     columns = {name: cells for name, cells in rows.columns.items() if name not in OWN_COLUMNS}
