@@ -51,7 +51,7 @@ def test_a_users_space_changes_only_what_it_names(tmp_path, encoding):
 def test_paths_stay_text(text):
     settings = settings_for(f"run={text}", f"data.path={text}")
     assert settings.run == settings.data.path == text
-    assert (settings.data.flip, settings.data.shift) == (False, 0)
+    assert (settings.data.flip, settings.data.shift) == ("auto", "auto")
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_help_needs_no_heavy_import(name):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("search", "name a space"), ("train", "arch= is required"), ("report", "name the search's")],
+    [("ablate", "name a space"), ("train", "arch= is required"), ("report", "name the search's")],
 )
 def test_a_missing_option_is_one_line(name, message):
     (line,) = command(name, status=2).stderr.splitlines()
@@ -144,7 +144,7 @@ def test_the_command_line_wins_over_a_profile_whose_space_is_kept():
     assert (recipe.images, recipe.epochs) == (1024, None)
     assert settings_for("profile=smoke", "recipe.epochs=3").recipe.epochs == 3
     assert settings_for("profile=study", "init=pretrained").space["stem"]["stride"] == 2
-    with pytest.raises(UserError, match=r"space\.\w+\.\w+ cannot be set"):
+    with pytest.raises(UserError, match=r"cannot follow stem.stride"):
         plan_for("profile=study", "init=pretrained", "data.size=75")
     assert settings_for("init=pretrained", "recipe=sgd").recipe == settings_for("recipe=sgd").recipe
 
