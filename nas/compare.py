@@ -36,11 +36,11 @@ def main(*arguments: str) -> None:
         number = comparison_number(run, asked)
         with run.executor() as executor:
             executor.prepare(plan.setup.job(plan.typical(plan.flops)))
-            expected = executor.rehearse(lambda rehearsal: comparison.run(rehearsal, search.trials))
+            expected = comparison.expected_jobs(executor, search.trials)
             comparing = executor.expect("Comparing", expected)
             run.announce(executor.hardware, f"{images:,} images for each, in {comparing}")
             with comparing:
-                compared = comparison.run(executor, search.trials)
+                compared = comparison.run(run, executor, search.trials)
                 ours = {f"compare_{number}": compared.winner} if compared.winner else {}
                 executor.restore_weights(shipped := [*ours.values(), *compared.shipped.values()])
             if images != plan.setup.images:  # weights of the search's length may be its exports'

@@ -46,7 +46,7 @@ def find(*arguments: str, **options: Any) -> "OpenedRun":
             with comparing:
                 compared, front = Compared(), search.front_jobs(trials)
                 if plan.is_compared:
-                    compared = Comparison(plan, plan.setup.images).run(executor, trials)
+                    compared = Comparison(plan, plan.setup.images).run(run, executor, trials)
                 ours = front | {"best": compared.winner or [*front.values()][-1]}
                 executor.keep_only_weights_of([*ours.values(), *compared.shipped.values()])
         export_baselines(run, compared.shipped)

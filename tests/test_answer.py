@@ -1,16 +1,19 @@
 """What a search recommends and claims, from records alone, and the figures behind its report."""
 
 import re
+import shlex
 from dataclasses import replace
 from pathlib import Path
 from statistics import mean
 from unittest.mock import Mock
 
 import pytest
-from helpers import CPU, RECIPES, settings_for
+from helpers import CPU, RECIPES, Pretend, settings_for
 from hypothesis import given, strategies
 from scipy.stats import ttest_ind
 
+import nas
+from nas.config.architectures import Source
 from nas.data.augmentation import Augmentation
 from nas.data.sources import load_dataset
 from nas.network.timm_models import timm_model
@@ -19,6 +22,7 @@ from nas.results.curves import saving_sentences, savings
 from nas.results.recommendation import is_ahead, recommend
 from nas.results.tables import amount, points
 from nas.run import records
+from nas.run.reading import read_results
 from nas.training.job import Job
 from nas.training.store import Store
 from nas.training.trainer import Trainer
@@ -172,6 +176,34 @@ def test_under_a_point_the_seeds_decide_as_welchs_test_does(spread):
     ours, theirs = [0.906 - spread, 0.906, 0.906 + spread], [0.9 - spread / 2, 0.9, 0.9 + spread]
     expected = ttest_ind(ours, theirs, equal_var=False).pvalue < 0.05
     assert is_ahead(row("a", 0, val_accuracy=ours), row("b", 0, val_accuracy=theirs)) == expected
+
+
+def test_a_recommended_baseline_has_a_folder_of_its_own(search, tmp_path, capsys):
+    class PoorSearch(Pretend):
+        """On fresh seeds, every network but the search's scores 99% on validation data."""
+
+        def start(self, job):
+            super().start(job)
+            if job.test and job.design.key not in {j.design.key for j in self.jobs[:2]}:
+                outcome = replace(self._ended.pop()[1], val_accuracy=0.99)
+                self.store.put(job, outcome, None)
+                self._ended.append((job, outcome))
+
+    run = tmp_path / "run"
+    results = search(PoorSearch(), "search.trials=2", "search.rungs=[]", "baselines=[]")
+    searched, rescaled = results["comparison"]
+    printed, opened = capsys.readouterr().out, nas.open_run(run)
+    assert f"the search lost to rescaled. Take export/{rescaled['export']}:" in printed
+    assert opened.recommended.folder == run / "export" / rescaled["export"]
+    assert opened.recommended.load().architecture.fingerprint == rescaled["fingerprint"]
+    assert opened.best.load().architecture.fingerprint == searched["fingerprint"]
+    assert results["mistakes"].keys() == {"best", rescaled["export"]}
+
+    # An earlier release exported no such baseline.
+    earlier = read_results(run)
+    earlier.comparison[-1] = replace(earlier.comparison[-1], export=None)
+    named = Source(shlex.split(answer(earlier, run).code)[3].removeprefix("arch="), {})
+    assert named.stored.fingerprint == rescaled["fingerprint"]
 
 
 def test_savings_rest_on_trained_networks_only():

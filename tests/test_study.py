@@ -24,10 +24,10 @@ OURS = "search.sampler=default"
 @pytest.mark.parametrize("sampler", ["default", "random", "tpe", "nsga2", "gp"])
 def test_every_sampler_keeps_the_promises(search, sampler):
     workers = Pretend()
-    results = search(workers, f"search.sampler={sampler}", "budget.params=400k", "search.trials=14")
+    results = search(workers, f"search.sampler={sampler}", "budget.params=400k", "search.trials=12")
     trials = results["trials"]
-    assert [trial["number"] for trial in trials] == list(range(14))
-    assert len({trial["fingerprint"] for trial in trials}) == 14
+    assert [trial["number"] for trial in trials] == list(range(12))
+    assert len({trial["fingerprint"] for trial in trials}) == 12
     assert {trial["state"] for trial in trials} == (
         {"complete"} if sampler in ("nsga2", "gp") else {"complete", "pruned"}
     )

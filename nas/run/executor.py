@@ -33,7 +33,7 @@ class Workers(Protocol):
         """The jobs that have ended. `pulse` may be told what share of a job is done."""
 
 
-class Batches(ABC):
+class JobRunner(ABC):
     """Has whole lists of jobs done, for real by an `Executor` or on paper by a `Rehearsal`."""
 
     store: Store
@@ -75,7 +75,7 @@ class Batches(ABC):
         return list(map(best, choices))
 
 
-class Rehearsal(Batches):
+class Rehearsal(JobRunner):
     """Trains nothing, and notes the jobs that it would have had to train."""
 
     def __init__(self, store: Store) -> None:
@@ -88,7 +88,7 @@ class Rehearsal(Batches):
         return {key: outcome or Outcome(0) for key, (_, outcome) in stored.items()}
 
 
-class Executor(Batches):
+class Executor(JobRunner):
     """Gets a job what it needs, has it trained once, tells the time, and keeps or drops weights."""
 
     def __init__(self, setup: Setup, store: Store, workers: Workers) -> None:
@@ -114,7 +114,7 @@ class Executor(Batches):
         """A phase to come, which ends when these jobs have, or after `minutes`. None is endless."""
         return self.progress.expect(label, jobs, math.inf if minutes is None else 60 * minutes)
 
-    def rehearse(self, study: Callable[[Batches], object]) -> list[Job]:
+    def rehearse(self, study: Callable[[JobRunner], object]) -> list[Job]:
         """The jobs that `study` would have trained, if it were given this executor."""
         rehearsal = Rehearsal(self.store)
         study(rehearsal)

@@ -1,6 +1,6 @@
 """Everything that lets today's code open and continue the runs of release 0.2.0.
 
-The one exception is how that release read and split images, which is in `nas.data.recorded`.
+The one exception is how that release read and split images, which is in `nas.data.migration`.
 """
 
 import shlex

@@ -7,7 +7,7 @@ from nas.config.claims import Claim, Variant
 from nas.config.settings import AblateSettings
 from nas.errors import UserError, users_fault
 from nas.results.verdicts import Entrant
-from nas.run.executor import Batches
+from nas.run.executor import JobRunner
 from nas.run.setup import Setup
 from nas.study.comparison import retrain
 from nas.training.job import Design, Job
@@ -30,7 +30,7 @@ class Ablation:
     def typical(self) -> Job:
         return next(jobs[0] for jobs in self._options if jobs)
 
-    def run(self, executor: Batches) -> list[list[Entrant]]:
+    def run(self, executor: JobRunner) -> list[list[Entrant]]:
         """Each claim's variants, trained and tested."""
         limits = self._setup.limits
         entrants = [

@@ -21,7 +21,7 @@ def announce_search(
         jobs += executor.rehearse(lambda rehearsal: rehearsal.run_all(probes(plan).values()))
     searching = executor.expect("Searching", jobs, search.minutes_left)
     comparing = executor.expect(
-        "Comparing", executor.rehearse(comparison.run) if comparison else []
+        "Comparing", comparison.expected_jobs(executor) if comparison else []
     )
 
     effort = f"{plan.trials} trials in" if plan.trials else "search for"

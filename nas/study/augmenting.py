@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from nas.data.augmentation import Augmentation
 from nas.run.config import write_config
-from nas.run.executor import Batches
+from nas.run.executor import JobRunner
 from nas.run.preview import write_preview
 from nas.run.run import Run
 from nas.run.setup import whole_batches
@@ -30,7 +30,7 @@ def probes(plan: Plan) -> dict[str, Job]:
     }
 
 
-def choose_augmentation(plan: Plan, run: Run, executor: Batches) -> Plan:
+def choose_augmentation(plan: Plan, run: Run, executor: JobRunner) -> Plan:
     """The plan with the augmentation that validation data speaks for, which the run records."""
     if not plan.setup.undecided:
         return plan

@@ -5,13 +5,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from nas.results.verdicts import Entrant
-from nas.run.executor import Batches
+from nas.run.executor import Executor, JobRunner
 from nas.run.migration import is_earlier_timm_export
 from nas.run.records import CurvePoint, TrialRecord
+from nas.run.run import Run
 from nas.run.setup import whole_batches
 from nas.run.trials import best_within, network_facts, stored_design
 from nas.starts.start import HAND_DESIGNED, Baseline
 from nas.study.plan import Plan
+from nas.study.recording import with_recommendation
 from nas.training.job import Design, Job
 from search_spaces import TimmModel
 from search_spaces.architecture import TIMM
@@ -67,13 +69,33 @@ class Comparison:
             "trials": trials,
             "images": self._images,
             "baselines": config["baselines"],
-            # The key is as stored comparisons have it.
+            # Comparisons stored by 0.2.0 have this name for the baselines at their own cost.
             "guests": [design.key for baseline in plan.at_own_cost for design in baseline.options],
             **{name: value for name, value in config["compare"].items() if name != "enabled"},
         }
 
-    def run(self, executor: Batches, trials: Sequence[TrialRecord] | None = None) -> Compared:
-        """Every entrant, trained and tested. A rehearsal before the search has no `trials` yet."""
+    def expected_jobs(
+        self, executor: Executor, trials: Sequence[TrialRecord] | None = None
+    ) -> list[Job]:
+        """Those that are still to be trained. Before the search, there are no `trials` yet."""
+        return executor.rehearse(lambda rehearsal: self._train(rehearsal, trials))
+
+    def run(self, run: Run, executor: Executor, trials: Sequence[TrialRecord]) -> Compared:
+        """Train and test every entrant, and name the trainings that are to be exported."""
+        entrants, curves = self._train(executor, trials)
+        entrants = with_recommendation(run, entrants)
+        best = next(e for e in entrants if e.is_searched_at(self._plan.flops)).best_seed
+        shipped = {
+            entrant.export: entrant.best_seed.job
+            for entrant in entrants
+            if entrant.best_seed and entrant.export
+            if not is_earlier_timm_export(run.folder / "export" / entrant.export)
+        }
+        return Compared(entrants, curves, best.job if best else None, shipped)
+
+    def _train(
+        self, executor: JobRunner, trials: Sequence[TrialRecord] | None
+    ) -> tuple[list[Entrant], list[CurvePoint]]:
         searched = [self._searched(flops, trials, executor) for flops in self._plan.compared]
         chosen = [*searched, *self._chosen_baselines(executor), *self._rescaled(executor)]
         chosen.sort(key=lambda each: -each.entrant.budget)
@@ -93,11 +115,10 @@ class Comparison:
             )
             if not outcome.failure
         ]
-        best = next(e for e in entrants if e.is_searched_at(self._plan.flops)).best_seed
-        return Compared(entrants, points, best.job if best else None, self._shipped(entrants))
+        return entrants, points
 
     def _searched(
-        self, flops: int, trials: Sequence[TrialRecord] | None, executor: Batches
+        self, flops: int, trials: Sequence[TrialRecord] | None, executor: JobRunner
     ) -> _Chosen:
         design, note = None, "no trial finished within the budget"
         if trials is None:
@@ -110,7 +131,7 @@ class Comparison:
         entrant = Entrant(flops, "searched", "searched", design, note)
         return _Chosen(entrant, self._plan.setup.job(design) if design else None)
 
-    def _chosen_baselines(self, executor: Batches) -> list[_Chosen]:
+    def _chosen_baselines(self, executor: JobRunner) -> list[_Chosen]:
         """Each at its best option and rate, by short trainings."""
         setup = self._plan.setup
         short = whole_batches(_SHORT_SHARE * setup.images, setup.recipe.batch_size)
@@ -135,7 +156,7 @@ class Comparison:
                 )
         return chosen
 
-    def _rescaled(self, executor: Batches) -> list[_Chosen]:
+    def _rescaled(self, executor: JobRunner) -> list[_Chosen]:
         """At each budget, the best rescaling after two rounds of full trainings."""
         options = dict(self._rescalings)
         firsts = executor.best_of(map(list, options.values()))
@@ -178,15 +199,6 @@ class Comparison:
         job = replace(chosen.job, images=self._images, keep_weights=is_full)
         return [job.at_rate(rate) for rate in self._plan.rates]
 
-    def _shipped(self, entrants: Sequence[Entrant]) -> dict[str, Job]:
-        exports = self._plan.setup.folder / "export"
-        return {
-            entrant.export: entrant.best_seed.job
-            for entrant in entrants
-            if entrant.best_seed and entrant.export
-            if not is_earlier_timm_export(exports / entrant.export)
-        }
-
 
 def _name(baseline: Baseline, design: Design) -> str:
     """`timm` and `timm@FLOPS` take the name of the model that was chosen."""
@@ -200,7 +212,7 @@ def retrain(
     entrants: Sequence[Entrant],
     options: Sequence[list[Job]],
     seeds: Sequence[int],
-    executor: Batches,
+    executor: JobRunner,
     beside: Iterable[Job] = (),
 ) -> list[Entrant]:
     """Choose one of each entrant's jobs on validation data, then train and test it on each seed.
