@@ -14,7 +14,7 @@ from search_spaces.nodes import Activation, Chain
 TIMM = "timm:"  # before the name of a timm model
 FORMAT = 1
 DEEPEST_JSON = 64
-"""Levels of lists and objects. A set of branches takes three, and no family needs more than 20."""
+"""Levels of lists and objects. A set of branches takes three."""
 _TIMM_MODEL_IN_JSON = {"type": "Borrowed", "stages": []}  # fingerprints depend on this spelling
 
 

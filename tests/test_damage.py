@@ -17,6 +17,7 @@ import nas
 from nas.config import files
 from nas.config.architectures import Source
 from nas.data.augmentation import Augmentation
+from nas.data.dataset import PIXELS
 from nas.data.sources import load_dataset
 from nas.errors import UserError
 from nas.run.folder import locked
@@ -115,6 +116,23 @@ def test_a_training_with_a_cut_checkpoint_starts_again(colours, tmp_path, monkey
     found, expected = load_file(fit("cut")), load_file(fit("sound"))
     assert all(found[name].equal(weights) for name, weights in expected.items())
     assert capsys.readouterr().err.count(checkpoint.name) == 1
+
+
+def test_a_damaged_cache_is_made_again(tmp_path, write_classes, capsys):
+    options = f"data.path={write_classes(tmp_path / 'images')}", f"data.cache={tmp_path / 'cache'}"
+
+    def load():
+        dataset, notes = load_dataset(settings_for(*options).data, 64)
+        pixels, rows, labels = dataset.split("val")
+        return dataset.fingerprint, notes, pixels[rows].tobytes(), labels.tolist()
+
+    expected = load()
+    for name in (PIXELS, "side.json", "dataset.json", "notes.json", "val.npy"):
+        for damage in (cut, empty):
+            (path,) = (tmp_path / "cache").rglob(name)
+            damage(path)
+            assert load() == load() == expected
+            assert capsys.readouterr().err.count("cached images are damaged") == 1
 
 
 def test_windows_is_pointed_to_wsl_before_anything_is_written(tmp_path, monkeypatch):

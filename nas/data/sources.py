@@ -1,6 +1,7 @@
 """From the `data.*` options to a stored data set."""
 
 import json
+import sys
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nas.data.cache import building, key, open_entry
-from nas.data.dataset import PIXELS, SPLITS_TABLE, Dataset, Images, map_pixels
+from nas.data.dataset import PIXELS, SPLITS, SPLITS_TABLE, Dataset, Images, map_pixels
 from nas.data.decoding import Decoded, decode, typical_side, unpack
 from nas.data.finding import cache_of, find_source, path_of
 from nas.data.listing import Listing, arrange, counted, read_class_list
@@ -19,7 +20,7 @@ from nas.data.preprocessing import Preprocessing
 from nas.data.settings import DataSettings
 from nas.data.splits import Splits, complete_splits
 from nas.data.window import WHOLE_RANGE
-from nas.errors import UserError, some
+from nas.errors import UserError, some, users_fault
 from nas.files import write_csv, write_json, write_whole
 
 FORMAT = 4
@@ -43,6 +44,10 @@ def load_dataset(
         source = find_source(settings, wanted, closing)
         state = key(FORMAT, source.state, choices, settings.near_copies)
         entry, scratch = closing.enter_context(open_entry(cache_of(settings), origin, state))
+        if _is_damaged(entry):
+            print("Note: the cached images are damaged, and are read again", file=sys.stderr)
+            entry.replace(scratch / "damaged")
+            entry.mkdir()
 
         @cache
         def read() -> Listing:
@@ -114,6 +119,19 @@ def opened(folder: Path) -> tuple[Dataset, list[str]]:
     return Dataset.open(folder), _json(folder / "notes.json")
 
 
+def _is_damaged(entry: Path) -> bool:
+    """Whether a data set in it has a file that is cut short or missing."""
+    try:
+        for folder in entry.glob("*px/*/"):
+            _json(entry / "side.json")
+            splits = map(opened(folder)[0].split, SPLITS)
+            if any(rows.max(initial=0) >= len(pixels) for pixels, rows, _ in splits):
+                return True
+    except (ValueError, EOFError, FileNotFoundError):
+        return True
+    return False
+
+
 def _trained(listing: Listing) -> list[int]:
     return [row for row, split in enumerate(listing.splits) if split == "train"]
 
@@ -159,4 +177,5 @@ def _refuse_unreadable(
 
 
 def _json(path: Path) -> Any:
-    return json.loads(path.read_bytes())
+    with users_fault(f"the cache's {path} is damaged; delete its folder: "):
+        return json.loads(path.read_bytes())
