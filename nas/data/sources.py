@@ -123,7 +123,8 @@ def _is_damaged(entry: Path) -> bool:
     """Whether a data set in it has a file that is cut short or missing."""
     try:
         for folder in entry.glob("*px/*/"):
-            _json(entry / "side.json")
+            if not (entry / "side.json").read_bytes().endswith(b"\n"):  # a cut number is one still
+                return True
             splits = map(opened(folder)[0].split, SPLITS)
             if any(rows.max(initial=0) >= len(pixels) for pixels, rows, _ in splits):
                 return True
