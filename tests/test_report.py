@@ -173,12 +173,8 @@ def test_the_page_follows_the_longest_comparison_and_draws_the_exported_layers(
 
 def test_a_search_without_a_comparison_says_so_and_its_curves_are_drawn(search, tmp_path, browse):
     run = tmp_path / "run"
-    results = search(Pretend(), "search.trials=3", "baselines=[]")
-    exports, best = results["exports"], results["trials"][results["front"][-1]]
-    exports["best"] = exports[f"trial_{best['number']}"]
-    nothing = {name: [] for name in ("comparison", "verdicts", "withheld", "cheapest", "curves")}
-    edit_results(run, **nothing, exports=exports, mistakes={})
-
+    results = search(Pretend(), "search.trials=3", "compare=none")
+    best = results["trials"][results["front"][-1]]
     page, opened = browse(run), nas.open_run(run)
     score = f"{best['val_accuracy']:.1%}"
     assert page.inner_text("h1").startswith(f"Take export/best: {score} validation accuracy")

@@ -54,9 +54,11 @@ def deciding(results: SearchResults) -> SearchResults:
 
 def answer(results: SearchResults, run: Path) -> Answer:
     if not results.finished:
+        details = "Its finalists have not been retrained and compared with the baselines."
+        if (run / "export/best").exists():
+            details += " Until then, export/best has the best network so far."
         return Answer(
-            f"No answer yet: the search has {len(results.trials)} trials so far.",
-            "Its finalists have not been retrained and compared with the baselines.",
+            f"No answer yet: the search has {len(results.trials)} trials so far.", details
         )
     results = deciding(results)
     advice = recommend(results.comparison, results.budget)

@@ -4,6 +4,7 @@ import shlex
 from pathlib import Path
 
 from nas.run.config import raw_config
+from nas.run.migration import is_earlier_timm_export
 from nas.run.records import EntrantRecord, NetworkRecord
 from search_spaces.architecture import TIMM
 
@@ -16,14 +17,14 @@ def load_code(run: Path, export: str) -> str:
 
 def baseline_code(run: Path, row: EntrantRecord) -> str:
     """Loads the baseline if it was exported, and otherwise makes it."""
-    if row.role == "timm":
-        folder = row.export and f"local-dir:{_absolute(run, 'export', row.export)}"
-        weights = ", pretrained=True" if folder or row.pretrained else ""
-        name = folder or row.entrant.removeprefix(TIMM)
-        return f"import timm\nmodel = timm.create_model({name!r}{weights})"
-    if row.export:
+    if row.export and not is_earlier_timm_export(run / "export" / row.export):
         return load_code(run, row.export)
-    return train_command(run, row, pretrained=row.pretrained)
+    if row.role != "timm":
+        return train_command(run, row, pretrained=row.pretrained)
+    folder = row.export and f"local-dir:{_absolute(run, 'export', row.export)}"
+    weights = ", pretrained=True" if folder or row.pretrained else ""
+    name = folder or row.entrant.removeprefix(TIMM)
+    return f"import timm\nmodel = timm.create_model({name!r}{weights})"
 
 
 def train_command(run: Path, network: NetworkRecord, *, pretrained: bool) -> str:
