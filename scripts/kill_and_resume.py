@@ -33,7 +33,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         whole, run = Path(scratch, "whole"), Path(scratch, "killed")
-        assert start(whole, options).wait() == 0, "the search fails even when it is left alone"
+        finish(start(whole, options), "the search fails even when it is left alone")
         total, kept = len(stored(whole)), {}
         # How many trainings to wait for: none is start-up, and all of them is the export.
         moments = sorted(generator.randint(1, total) for _ in range(arguments.kills - 1))
@@ -45,7 +45,7 @@ def main() -> None:
             kept = check_kept(run, kept)
             what = "too late" if search.returncode == 0 else checkpoints(run)
             print(f"kill {number}: {len(kept)} trainings stored, {what}", flush=True)
-        assert start(run, options).wait() == 0, "the last resumption failed"
+        finish(start(run, options), "the last resumption failed")
         check_kept(run, kept)
         results, expected = (json.loads((r / "results.json").read_bytes()) for r in (run, whole))
         check_finished(run, results, expected)
@@ -60,6 +60,11 @@ def main() -> None:
 def start(run: Path, options: list[str]) -> psutil.Popen:
     command = [sys.executable, "-m", "nas.search", *DEFAULTS, *options, f"run={run}"]
     return psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+
+
+def finish(search: psutil.Popen, complaint: str) -> None:
+    _, errors = search.communicate()
+    assert search.returncode == 0, f"{complaint}:\n{errors.decode()}"
 
 
 def stored(run: Path) -> Trainings:
