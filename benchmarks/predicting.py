@@ -7,7 +7,8 @@ timm: its data set and loader with two workers, and the eager model, loaded from
 ours: the whole command, from the options to the CSV file.
 
 Both take turns in one process, so neither's imports count, and the best round stands. CPU time
-includes the workers', and is the figure to trust on a busy machine.
+includes the workers'. On a busy machine go by that, with OMP_NUM_THREADS=1: torch's threads spin
+while they wait for each other.
 """
 
 import argparse

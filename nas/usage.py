@@ -71,6 +71,7 @@ Scale
   workers=auto                  trainings at once (default: one a core, or up to 3 on each GPU)
   launcher=slurm                workers as Slurm jobs; launcher.partition=NAME and others
   storage=postgresql://...      keep the Optuna study in a database
+  report.images=false           leave the pictures out of report.html
   wandb.project=NAME            show the search as a Weights & Biases sweep
 {_HYDRA}
 Examples
@@ -100,6 +101,7 @@ The network
                                 ImageNet; from scratch, the largest fixed width that fits)
   budget.also=[48M,64M]         FLOPs at which that narrowing also leaves a network
 {_TRAINING}  wandb.project=NAME            log the training to Weights & Biases
+  report.images=false           leave the pictures out of report.html
 {_HYDRA}
 Examples
   python -m nas.train arch=mobilenetv3_large init=pretrained data.path=photos budget.flops=32M
@@ -120,6 +122,7 @@ kept, and what you leave out stays as in the search. Repeat the command to conti
   baselines=[inception_v3]      families, fitted to each budget
   baselines=[inception_v3@20M,timm:resnet18,FILE.json]      and baselines at a cost of their own
 {_BEST_OF_TIMM}
+  report.images=false           leave the pictures out of report.html
   device=auto workers=auto launcher=local|slurm
   data.path=DIR data.cache=DIR  if they have moved
 
@@ -176,8 +179,9 @@ _REPORT = """
 usage: python -m nas.report run=DIR [wandb.project=NAME]
 
 Rebuilds report.html, trials.csv and front.png from a search's folder alone, also while the search
-runs or after the folder has moved.
+runs or after the folder has moved. For a folder of nas.train, it rebuilds report.html.
 
+  report.images=false           leave the pictures out of report.html
   wandb.project=NAME            also upload the search as a W&B sweep; repeating it adds no copies
   wandb.entity=TEAM
   wandb.mode=online|offline

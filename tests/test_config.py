@@ -122,7 +122,7 @@ def test_presets_set_the_augmentation_and_single_options_win():
 
 
 @pytest.mark.parametrize(
-    "name", ["search", "compare", "train", "ablate", "describe", "report", "export"]
+    "name", ["search", "compare", "train", "ablate", "describe", "report", "export", "predict"]
 )
 def test_help_needs_no_heavy_import(name):
     result = command(name, "--help", python=["-X", "importtime"])

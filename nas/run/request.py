@@ -1,7 +1,9 @@
 """What a command or a call asks for: its options, over the defaults or over a stored run's."""
 
 import shlex
+import sys
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,6 +24,7 @@ _COMPARABLE = (
     *("run", "recipe.images", "recipe.epochs", "compare", "baselines", "data.path", "data.cache"),
     *_WHERE,
     *_WHERE_ELSE,
+    "report",
 )
 """The options and groups of options that `nas.compare` takes."""
 
@@ -37,12 +40,19 @@ def requested(kind: type[S], arguments: Sequence[str], keywords: Mapping[str, An
     run = Path(options.get("run", "")).expanduser()
     if "run" not in options or options.keys() & {"space", "arch"} or not raw_config(run):
         kept = kept_arguments(arguments) if issubclass(kind, TrainSettings) else []
+        if kept:
+            _note_once(f"kept from the network's run: {shlex.join(kept)}")
         return read_settings(kind, [*kept, *arguments])
     stored = _movable(run, kind)
     # The device and the workers are chosen anew, unless the run's command had named them.
     named = split_options(shlex.split(stored["command_line"])[3:])
     fresh = [name for name in _WHERE if name not in named]
     return read_settings(kind, arguments, _without(stored, fresh))
+
+
+@cache  # a command asks for its settings more than once
+def _note_once(note: str) -> None:
+    print(f"Note: {note}", file=sys.stderr)
 
 
 def requested_comparison(arguments: Sequence[str], run: Path) -> SearchSettings:
@@ -55,7 +65,8 @@ def requested_comparison(arguments: Sequence[str], run: Path) -> SearchSettings:
             f"the networks of {run} were cut from a parent, and cannot be trained again; "
             "repeat its search in a new folder"
         )
-    stored = _without(stored, (*_WHERE, *_WHERE_ELSE, "storage", "wandb", "command_line"))
+    left_behind = (*_WHERE, *_WHERE_ELSE, "storage", "wandb", "report", "command_line")
+    stored = _without(stored, left_behind)
     return read_settings(SearchSettings, arguments, stored, only=_COMPARABLE, command="compare")
 
 
