@@ -118,7 +118,7 @@ def _round_weights(graph: Graph, ranges: Mapping[str, Range]) -> None:
 def _finer_than_bytes(graph: Graph) -> Iterator[str]:
     """Sums and products that are steps of an activation or a normalization, and stay in floats.
 
-    Only those of two layers' outputs are left: shortcuts and gates.
+    Only those of two layers' outputs are left: gates, and shortcuts other than a transformer's.
     """
     for node in graph.nodes:
         if node.op_type in ("Add", "Mul"):
@@ -126,7 +126,8 @@ def _finer_than_bytes(graph: Graph) -> Iterator[str]:
             kinds = {maker.op_type if maker else "Constant" for maker in makers}
             is_silu = any(m and m.op_type == "Sigmoid" and m.input[0] in node.input for m in makers)
             is_gelu = node.op_type == "Mul" and not kinds & {"Sigmoid", "HardSigmoid"}
-            if is_silu or is_gelu or "Constant" in kinds:
+            is_transformers = "LayerNormalization" in graph.kinds_of_readers(node.output[0])
+            if is_silu or is_gelu or is_transformers or "Constant" in kinds:
                 yield node.name
 
 
