@@ -164,8 +164,11 @@ def test_a_fault_of_the_machine_is_not_held_against_a_seed_for_good(search):
     results = search(Pretend(fails=lambda job: job.seed == 2, failure="the worker hung"))
     assert not results["verdicts"]
     workers = Pretend()
-    assert len(search(workers)["verdicts"]) == 3
-    assert {job.seed for job in workers.jobs} == {2}
+    results = search(workers)
+    assert len(results["verdicts"]) == 3
+    # A baseline that is recommended only now needs its best seed's weights again.
+    shipped = tuple(row["export"][-6:] for row in results["comparison"] if row.get("export"))
+    assert {job.seed for job in workers.jobs if not job.key.startswith(shipped)} == {2}
 
 
 def test_a_tiny_space_ends_when_it_runs_out(search, capsys):
@@ -279,7 +282,8 @@ def test_only_weights_that_can_matter_stay_on_disk(search, tmp_path):
     during = len(list(tmp_path.glob("run/trainings/*.safetensors")))
     results = search(Pretend(1), "search.trials=20", "search.rungs=[]")
     assert during == len(results["front"]) < 20
-    assert len(list(tmp_path.glob("run/trainings/*.safetensors"))) == len(results["exports"])
+    shipped = [*results["exports"], *(row for row in results["comparison"] if row.get("export"))]
+    assert len(list(tmp_path.glob("run/trainings/*.safetensors"))) == len(shipped)
 
 
 def test_weights_that_were_deleted_are_trained_again(search, tmp_path):
