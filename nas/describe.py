@@ -10,7 +10,7 @@ def main(*arguments: str) -> None:
     # Imported here, so that --help needs none of them.
     from dataclasses import replace
 
-    from nas.config.architectures import Source
+    from nas.config.architectures import Template
     from nas.config.compose import read_settings
     from nas.config.settings import DescribeSettings
     from nas.exports.origins import read_kept
@@ -21,21 +21,21 @@ def main(*arguments: str) -> None:
     from search_spaces.kept import draw_kept
 
     settings = read_settings(DescribeSettings, arguments)
-    source = Source(settings.arch, settings.knobs)
+    template = Template(settings.arch, settings.knobs)
     given = {"size": settings.data.size, "channels": settings.channels, "classes": settings.classes}
-    task = replace(source.task, **{name: v for name, v in given.items() if v != "auto"})  # type: ignore[arg-type]
-    architecture = source.realize(task, settings.budget)
-    if source.stored:
-        architecture = replace(architecture, parent=source.stored.parent)
-    print(describe(source.name, architecture, settings.principles.thresholds()))
+    task = replace(template.task, **{name: v for name, v in given.items() if v != "auto"})  # type: ignore[arg-type]
+    architecture = template.realize(task, settings.budget)
+    if template.stored:
+        architecture = replace(architecture, parent=template.stored.parent)
+    print(describe(template.name, architecture, settings.principles.thresholds()))
     if isinstance(architecture, TimmModel):
         return
 
     folder = Path(settings.out).expanduser()
     if settings.out == "auto":
-        folder = Path("runs", "diagrams", f"{source.name}-{architecture.fingerprint[:6]}")
+        folder = Path("runs", "diagrams", f"{template.name}-{architecture.fingerprint[:6]}")
     drawn: list[tuple[str, str]] = list(diagrams(architecture))
-    if architecture == source.stored and (kept := read_kept(Path(settings.arch).expanduser())):
+    if architecture == template.stored and (kept := read_kept(Path(settings.arch).expanduser())):
         print(describe_kept(kept))
         drawn.append(("kept", draw_kept(kept)))
     for name, svg in drawn:

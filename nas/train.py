@@ -14,7 +14,7 @@ def fit(*arguments: str, **options: Any) -> "OpenedRun":
     The options are those of `python -m nas.train`, given as for `nas.find`.
     """
     # Imported here, so that --help needs none of them.
-    from nas.config.architectures import Source
+    from nas.config.architectures import Template
     from nas.config.settings import TrainSettings
     from nas.results.opened import open_run
     from nas.run.config import located
@@ -24,12 +24,12 @@ def fit(*arguments: str, **options: Any) -> "OpenedRun":
     from nas.study.recording import record_training
 
     settings = requested(TrainSettings, arguments, options)
-    source = Source(settings.arch, settings.knobs)
+    template = Template(settings.arch, settings.knobs)
 
     from nas.study.single import plan_training  # torch loads here, after mistakes are answered
     from nas.tracking.publish import log_training
 
-    single = plan_training(located(settings, f"train-{source.name}"), source)
+    single = plan_training(located(settings, f"train-{template.name}"), template)
     if is_settled(single.setup):
         return open_run(single.setup.folder).printed()
 

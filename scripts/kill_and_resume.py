@@ -3,7 +3,7 @@
     python scripts/kill_and_resume.py [--kills 30] [--seed 0] [options of nas.search]
 
 The moments are spread over start-up, the search, the comparison and the export. Every other kill
-hits the coordinator alone, whose workers must then end by themselves. With `init=pretrained`, the
+hits the command alone, whose workers must then end by themselves. With `init=pretrained`, the
 trainings learn their widths.
 """
 
@@ -104,7 +104,7 @@ def kill(search: psutil.Popen, run: Path, count: int, delay: float, with_workers
     search.wait()
     deadline = time.monotonic() + 10
     while any(map(is_running, workers)):
-        assert time.monotonic() < deadline, "a worker outlived its coordinator"
+        assert time.monotonic() < deadline, "a worker outlived its command"
         time.sleep(0.05)
 
 

@@ -13,7 +13,7 @@ from hypothesis import given, strategies
 from scipy.stats import ttest_ind
 
 import nas
-from nas.config.architectures import Source
+from nas.config.architectures import Template
 from nas.data.augmentation import Augmentation
 from nas.data.sources import load_dataset
 from nas.network.timm_models import timm_model
@@ -202,7 +202,7 @@ def test_a_recommended_baseline_has_a_folder_of_its_own(search, tmp_path, capsys
     # An earlier release exported no such baseline.
     earlier = read_results(run)
     earlier.comparison[-1] = replace(earlier.comparison[-1], export=None)
-    named = Source(shlex.split(answer(earlier, run).code)[3].removeprefix("arch="), {})
+    named = Template(shlex.split(answer(earlier, run).code)[3].removeprefix("arch="), {})
     assert named.stored.fingerprint == rescaled["fingerprint"]
 
 

@@ -74,6 +74,8 @@ def test_keywords_mean_what_the_commands_options_do(tmp_path):
     assert as_arguments({"data": "cifar10", "run": None}) == ["data=cifar10"]
     with pytest.raises(UserError, match=r"did you mean budget\.flops"):
         nas.find(space="inception_v3", budget={"flop": "20M"})
+    with pytest.raises(UserError, match="give the tuple as a keyword"):
+        nas.find((np.zeros((4, 8, 8)), np.zeros(4)))
     with pytest.raises(UserError, match="seed cannot be a set"):
         nas.fit(arch="inception_v3", seed={1})
 

@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 
 import nas
 from nas.config import files
-from nas.config.architectures import Source
+from nas.config.architectures import Template
 from nas.data.augmentation import Augmentation
 from nas.data.dataset import PIXELS
 from nas.data.sources import load_dataset
@@ -153,12 +153,12 @@ def nested(forks):
 def test_an_architecture_works_up_to_the_limit_and_is_refused_beyond(tmp_path):
     file, most = tmp_path / "deep.json", (DEEPEST_JSON - 5) // 3
     file.write_text(nested(most).to_json())
-    tree = Source(str(file), {}).stored
+    tree = Template(str(file), {}).stored
     assert cost(tree).params == sum(p.numel() for p in nas.build(tree).parameters())
     for text in nested(most + 1).to_json(), "[" * 100_000:
         file.write_text(text)
         with pytest.raises(UserError, match=r"deep\.json: it is nested more than 64 levels deep"):
-            Source(str(file), {})
+            Template(str(file), {})
 
 
 ALIASES = "".join(f"n{i + 1}: &n{i + 1} [{f'*n{i}, ' * 9}]\n" for i in range(10))

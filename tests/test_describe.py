@@ -8,7 +8,7 @@ from helpers import DENSE, architectures, command, settings_for
 from hypothesis import given, settings, strategies
 from trees import random_tree
 
-from nas.config.architectures import Source
+from nas.config.architectures import Template
 from nas.config.settings import BudgetSettings
 from nas.errors import UserError
 from search_spaces import Architecture, Task, cost, reference
@@ -101,7 +101,7 @@ def test_the_command_describes_and_draws_without_torch(tmp_path):
 def test_a_file_is_adapted_to_other_images_and_a_budget(tmp_path):
     file = tmp_path / "mine.json"
     file.write_text(reference("inception_resnet_v1", size=32, classes=10).to_json(), "utf-16")
-    fitted = Source(str(file), {}).realize(Task(28, 1, 4), BudgetSettings(20_000_000, None))
+    fitted = Template(str(file), {}).realize(Task(28, 1, 4), BudgetSettings(20_000_000, None))
     assert (fitted.size, fitted.channels, fitted.head.classes) == (28, 1, 4)
     assert 17e6 < cost(fitted).flops <= 20e6
     assert Architecture.from_json(fitted.to_json()) == fitted
@@ -128,7 +128,7 @@ def test_bad_networks_are_named(tmp_path, arch, knobs, message):
         )
         arch = str(tmp_path / "a.json")
     with pytest.raises(UserError, match=message):
-        Source(arch, knobs).realize(Task(32, 3, 10), BudgetSettings("auto", None))
+        Template(arch, knobs).realize(Task(32, 3, 10), BudgetSettings("auto", None))
 
 
 @pytest.mark.parametrize("name", FOUND)

@@ -11,7 +11,7 @@ from safetensors.torch import load, save_file
 from torch.utils.flop_counter import FlopCounterMode
 
 import nas
-from nas.config.architectures import Source
+from nas.config.architectures import Template
 from nas.config.settings import BudgetSettings
 from nas.errors import UserError
 from nas.network.copying import copy_weights
@@ -190,7 +190,7 @@ def test_a_stage_of_any_depth_keeps_the_module_that_changes_its_width(depth):
 @pytest.mark.parametrize("name", MOBILE)
 @pytest.mark.parametrize("flops", [4_000_000, 5_000_000, 20_000_000])
 def test_a_named_network_fills_its_budget(name, flops):
-    tree = Source(name, {}).realize(CIFAR, BudgetSettings(flops, None))
+    tree = Template(name, {}).realize(CIFAR, BudgetSettings(flops, None))
     assert 0.94 * flops < cost(tree).flops <= flops
 
 
@@ -218,7 +218,7 @@ def test_auxiliary_heads_read_whole_modules_on_the_last_grid_but_one(name):
 )
 def test_bad_knobs_are_named(knobs, message):
     with pytest.raises(UserError, match=message):
-        Source("inception_mobile", knobs).realize(CIFAR, BudgetSettings("auto", None))
+        Template("inception_mobile", knobs).realize(CIFAR, BudgetSettings("auto", None))
 
 
 def test_stages_that_small_images_lack_are_not_searched():

@@ -7,7 +7,7 @@ import pytest
 from helpers import PROJECT, Pretend, plan_for
 
 from nas import compare
-from nas.config.architectures import Source
+from nas.config.architectures import Template
 from nas.config.claims import read_claims
 from nas.config.compose import read_settings
 from nas.config.settings import AblateSettings, BudgetSettings
@@ -76,7 +76,7 @@ def test_claims_can_be_about_its_knobs(example, tmp_path):
 def test_a_function_may_apply_the_width_itself(tmp_path):
     name = write(tmp_path, "def net(width, size): return [Conv(size + round(100 * width), 3)]")
     assert reference(name, size=10, width=0.13).blocks == (Conv(23, (3, 3)),)
-    fitted = Source(name, {}).realize(Task(10, 1, 2), BudgetSettings(902 * 50, None))
+    fitted = Template(name, {}).realize(Task(10, 1, 2), BudgetSettings(902 * 50, None))
     assert cost(fitted).flops == 902 * 50
     assert Architecture.from_json(fitted.to_json()) == fitted
 

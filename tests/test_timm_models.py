@@ -16,7 +16,7 @@ from trees import assert_near, images_for
 
 import nas
 from nas import describe
-from nas.config.architectures import Source
+from nas.config.architectures import Template
 from nas.config.settings import BudgetSettings
 from nas.errors import UserError
 from nas.exports import latency
@@ -193,4 +193,4 @@ def test_the_command_fine_tunes_a_timm_model_once(colours, tmp_path, capsys):
 )
 def test_what_cannot_apply_is_refused(arch, knobs, task, budget, message):
     with pytest.raises(UserError, match=re.escape(message)):
-        Source(arch, knobs).realize(Task(32, 3, 10, **task), BudgetSettings(*budget))
+        Template(arch, knobs).realize(Task(32, 3, 10, **task), BudgetSettings(*budget))

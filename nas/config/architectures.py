@@ -29,8 +29,8 @@ from search_spaces.rewriting import at_width, trim, without_norm
 NO_BUDGET = BudgetSettings("auto", None)
 
 
-class Source:
-    """A network that can still be adapted to a task and a budget."""
+class Template:
+    """What `arch=` names: a network that can still be adapted to a task and a budget."""
 
     def __init__(self, arch: str, knobs: dict[str, Any]) -> None:
         self._arch, self.name = arch, arch

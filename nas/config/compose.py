@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import MISSING, fields, is_dataclass
 from typing import Any, TypeVar
 
-from nas.config.groups import GROUPS, compose_groups, compose_one
+from nas.config.groups import GROUPS, Config, compose_groups, compose_one
 from nas.config.options import check_name, is_text, option_types, parse_value, set_option
 from nas.config.settings import SearchSettings
 from nas.config.spaces import DEFAULT_SPACE, changed_space, written_space
@@ -13,7 +13,6 @@ from nas.config.validation import validate
 from nas.errors import UserError, without_passwords
 
 T = TypeVar("T")
-Config = dict[str, Any]
 
 CONFIG_DIR = "--config-dir"
 REMOVED = {
@@ -85,6 +84,8 @@ def split_options(arguments: Sequence[str]) -> dict[str, str]:
     """Each argument's text by its name. Of two with one name, the later counts."""
     options = {}
     for argument in arguments:
+        if not isinstance(argument, str):
+            raise UserError(f"give the {type(argument).__name__} as a keyword, such as data=")
         name, _, text = argument.lstrip("+").partition("=")
         if not name or not text or (name.startswith("-") and name != CONFIG_DIR):
             raise UserError(f"expected OPTION=VALUE, not {argument!r}; --help lists the options")

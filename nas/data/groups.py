@@ -7,11 +7,10 @@ from collections import Counter, defaultdict
 import numpy as np
 from numpy.typing import NDArray
 
+from nas.data.copies import Rows
 from nas.data.listing import Listing, counted
 from nas.data.settings import NONE
 from nas.errors import UserError, some
-
-Rows = NDArray[np.int64]
 
 _WHOLE_NAME = re.compile(r"(.*\d.*?)[._](?:jpe?g|png)[._-]", re.IGNORECASE)
 _SEPARATOR, _DIGIT, _LETTER = map(re.compile, (r"[ ._-]+", r"\d", r"[^\W\d_]"))

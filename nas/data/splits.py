@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nas.data.copies import find_near_copies
+from nas.data.copies import Rows, find_near_copies
 from nas.data.decoding import Decoded
 from nas.data.groups import hold_out_groups, joined, name_groups, named_after, number_groups
 from nas.data.listing import Listing, counted
@@ -19,8 +19,6 @@ HELD_OUT_SHARE = 0.15
 MOST_HELD_OUT = {"test": 10_000, "val": 5_000}
 ENOUGH_TO_CHOOSE_BY = 1_000
 _NEARLY = 0.8
-
-Rows = NDArray[np.int64]
 
 
 class Splits(NamedTuple):

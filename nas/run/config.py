@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import yaml
 
+from nas.config.groups import Config
 from nas.config.settings import Settings
 from nas.config.validation import validate
 from nas.data.augmentation import Augmentation
@@ -18,7 +19,6 @@ from nas.files import write_whole
 from nas.run.migration import WAS_CUT, is_earlier_union, upgraded_config
 
 S = TypeVar("S", bound=Settings)
-Config = dict[str, Any]
 
 FORMAT = 1
 PRIVATE = ("command_line", "started_in")

@@ -4,11 +4,12 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from nas.config.groups import Config
 from nas.data.dataset import Dataset
 from nas.data.recorded import load_for_run
 from nas.data.settings import DataSettings
 from nas.errors import UserError
-from nas.run.config import Config, raw_config
+from nas.run.config import raw_config
 
 PLACES = ("path", "classes", "cache")
 """The `data.*` options that are paths."""

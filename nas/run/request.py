@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from nas.config.compose import read_settings, split_options
+from nas.config.groups import Config
 from nas.config.keywords import as_arguments
 from nas.config.settings import SearchSettings, Settings, TrainSettings
 from nas.errors import UserError
-from nas.run.config import Config, raw_config, read_config, storage_url
+from nas.run.config import raw_config, read_config, storage_url
 from nas.run.images import PLACES, from_here
 from nas.run.inheritance import kept_arguments
 from nas.run.migration import WAS_CUT

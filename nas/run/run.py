@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
+from nas.config.groups import Config
 from nas.errors import UserError
 from nas.files import write_json
 from nas.run import migration
-from nas.run.config import Config, is_extended, read_config, refuse_changes, write_config
+from nas.run.config import is_extended, read_config, refuse_changes, write_config
 from nas.run.damage import set_damage_aside
 from nas.run.executor import Executor, Workers
 from nas.run.folder import PROGRESS, RESULTS, keep_earlier_results, locked

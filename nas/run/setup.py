@@ -8,13 +8,14 @@ from typing import Any, Self
 import numpy as np
 
 from nas.config.architectures import named_budget
+from nas.config.groups import Config
 from nas.config.settings import RecipeSettings, SearchSettings, Settings, StudySettings
 from nas.data.augmentation import Augmentation
 from nas.data.dataset import Dataset
 from nas.data.recorded import load_for_run
 from nas.data.sources import load_dataset
 from nas.errors import UserError, some
-from nas.run.config import Config, read_config, to_config, with_values
+from nas.run.config import read_config, to_config, with_values
 from nas.run.latency import Latencies
 from nas.run.records import DataRecord
 from nas.starts import STARTS, Limits, Start

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
 
-from nas.config.architectures import Source
+from nas.config.architectures import Template
 from nas.config.settings import Settings
 from nas.data.augmentation import Augmentation
 from nas.errors import UserError, users_fault
@@ -77,14 +77,14 @@ class ImageNet(Start):
             return _sizes(network)[0]
         return FAMILIES[network].size if network in FAMILIES else 224
 
-    def design(self, source: Source, limits: Limits) -> Design:
-        if source.family.startswith(TIMM):
-            return Design(self._fitted_source(source, limits))
-        if source.stored and not limits.is_set:
-            flops, params = cost(source.realize(self.task))
+    def design(self, template: Template, limits: Limits) -> Design:
+        if template.family.startswith(TIMM):
+            return Design(self._fitted_template(template, limits))
+        if template.stored and not limits.is_set:
+            flops, params = cost(template.realize(self.task))
             limits = replace(limits, flops=flops, params=params)
-        start = source.published(self.task)
-        return self._narrowed(source.name, _wide(start, limits), limits, self.widths)
+        start = template.published(self.task)
+        return self._narrowed(template.name, _wide(start, limits), limits, self.widths)
 
     def default_flops(self, space: Space, limits: Limits) -> int:
         return cost(space.untrimmed(_usual(space), self.task)).flops // 2

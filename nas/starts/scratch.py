@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from typing import ClassVar
 
-from nas.config.architectures import Source
+from nas.config.architectures import Template
 from nas.config.settings import Settings
 from nas.data.augmentation import Augmentation
 from nas.errors import UserError
@@ -48,15 +48,15 @@ class Scratch(Start):
         if settings.recipe.freeze_norm:
             raise UserError("recipe.freeze_norm needs init=pretrained")
 
-    def design(self, source: Source, limits: Limits) -> Design:
+    def design(self, template: Template, limits: Limits) -> Design:
         if self.widths is None:
-            return Design(self._fitted_source(source, limits))
+            return Design(self._fitted_template(template, limits))
         if not limits.is_set:
             raise UserError(f"widths={self.widths} needs a budget, such as budget.flops=20M")
-        start = self._fitted_source(source, limits.times(WIDER_START))
+        start = self._fitted_template(template, limits.times(WIDER_START))
         if isinstance(start, TimmModel):
             raise UserError("a timm model cannot be narrowed; leave widths= out")
-        return self._narrowed(source.name, start, limits, self.widths)
+        return self._narrowed(template.name, start, limits, self.widths)
 
     def default_flops(self, space: Space, limits: Limits) -> int | None:
         """With a limit on latency, what that allows a shallow network, which is the fastest."""

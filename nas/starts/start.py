@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from nas.config.architectures import Source
+from nas.config.architectures import Template
 from nas.config.settings import BudgetSettings, Settings
 from nas.data.augmentation import Augmentation
 from nas.errors import UserError
@@ -89,7 +89,7 @@ class Start(ABC):
         return "auto"
 
     @abstractmethod
-    def design(self, source: Source, limits: Limits) -> Design:
+    def design(self, template: Template, limits: Limits) -> Design:
         """How one named network is trained within these limits."""
 
     @abstractmethod
@@ -140,14 +140,14 @@ class Start(ABC):
         `like` is the best of a first round, and asks for a second round's options.
         """
 
-    def _fitted_source(self, source: Source, limits: Limits) -> AnyArchitecture:
+    def _fitted_template(self, template: Template, limits: Limits) -> AnyArchitecture:
         """At its largest fixed width within the limits."""
         budget = BudgetSettings(limits.flops or "auto", limits.params)
         also = limits.is_fast_enough if limits.latency_ms else None
-        architecture = source.realize(self.task, budget, also)
+        architecture = template.realize(self.task, budget, also)
         if not limits.is_fast_enough(architecture):  # a timm model has no other width
             raise UserError(
-                f"{source.family} {limits.excess(architecture)}, and cannot be narrowed"
+                f"{template.family} {limits.excess(architecture)}, and cannot be narrowed"
             )
         return architecture
 

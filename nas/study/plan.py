@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from nas.config.architectures import Source
+from nas.config.architectures import Template
 from nas.config.settings import Sampler, SearchSettings
 from nas.errors import UserError, users_fault
 from nas.run.setup import Setup, set_up, whole_batches
@@ -189,9 +189,9 @@ def _at_own_cost(name: str, setup: Setup) -> Baseline:
         if not fitted.options:
             raise UserError(f"baselines: {name} is out of reach: {fitted.problem}")
         return fitted._replace(name=name)
-    source = Source(name, {})
-    if isinstance(source.stored, TimmModel):
-        raise UserError(f"baselines: give {name} as {source.family}")
-    start.check_network(source.family)
-    options = {start.design(source, Limits()): "at its own cost"}
+    template = Template(name, {})
+    if isinstance(template.stored, TimmModel):
+        raise UserError(f"baselines: give {name} as {template.family}")
+    start.check_network(template.family)
+    options = {start.design(template, Limits()): "at its own cost"}
     return Baseline(name, "timm" if name.startswith(TIMM) else "given", options)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nas.config.architectures import Source
+from nas.config.architectures import Template
 from nas.config.settings import TrainSettings
 from nas.errors import UserError
 from nas.run.executor import Executor
@@ -49,7 +49,7 @@ class Single:
         return training
 
 
-def plan_training(settings: TrainSettings, source: Source) -> Single:
+def plan_training(settings: TrainSettings, template: Template) -> Single:
     """Whatever cannot work is refused here, before the run exists. Call with `located` settings."""
     batch_size, processes = settings.recipe.batch_size, world_size()
     if batch_size % processes or batch_size < 2 * processes:
@@ -58,13 +58,13 @@ def plan_training(settings: TrainSettings, source: Source) -> Single:
             "a multiple of that, with two or more images for each"
         )
     check(settings.wandb)
-    setup = set_up(settings, source.family, source.stored.size if source.stored else None)
-    design = with_exits(setup.start.design(source, setup.limits), settings.budget.also)
-    if source.stored and source.stored.parent and not design.architecture.parent:
+    setup = set_up(settings, template.family, template.stored.size if template.stored else None)
+    design = with_exits(setup.start.design(template, setup.limits), settings.budget.also)
+    if template.stored and template.stored.parent and not design.architecture.parent:
         setup.notes.append(
             "the network came from ImageNet weights, but only init=pretrained starts from them"
         )
     if isinstance(design.architecture, TimmModel) and settings.recipe.auxiliary:
         setup.notes.append("a timm model is trained without auxiliary classifiers")
     job = setup.job(design, keep_weights=True, test=True, watch_validation=True)
-    return Single(setup.recording(architecture=design.key), source.name, job)
+    return Single(setup.recording(architecture=design.key), template.name, job)

@@ -30,7 +30,7 @@ class LocalLauncher:
         self.threads = max(1, cpu_cores() // len(devices))
 
     def start(self, mailbox: Path) -> LocalProcess:
-        # A group of its own keeps Ctrl-C for the coordinator to handle.
+        # A group of its own keeps Ctrl-C for the command to handle.
         command = [sys.executable, "-m", "nas.workers.worker", str(mailbox)]
         return LocalProcess(command, stdin=subprocess.PIPE, process_group=0)
 

@@ -1,4 +1,4 @@
-"""The files through which the coordinator and one worker talk, on one machine or across several."""
+"""The files through which the pool and one worker talk, on one machine or across several."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""A worker: trains whatever its mailbox orders, until its coordinator is gone."""
+"""A worker: trains whatever its mailbox orders, until the command that started it is gone."""
 
 import itertools
 import os
@@ -18,7 +18,7 @@ from nas.training.job import Job, Outcome
 from nas.workers.mailbox import Mailbox, Message, Silence
 
 LEASE_SECONDS = 120
-"""A worker on another machine ends when its coordinator has been silent this long."""
+"""A worker on another machine ends when its pool has been silent this long."""
 _PULSE_SECONDS = 0.5
 
 
@@ -103,10 +103,10 @@ def _work(mailbox: Mailbox, setup: Message, done: Message) -> None:
 
 
 def _end_with_lease(mailbox: Mailbox) -> None:
-    coordinator, silence = Mailbox(mailbox.folder.parent), Silence()
+    pool, silence = Mailbox(mailbox.folder.parent), Silence()
     # The worker's own messages bring its folder back, but not this file.
     setup = mailbox.folder / "setup"
-    while setup.exists() and silence.seconds(coordinator.read("lease")) < LEASE_SECONDS:
+    while setup.exists() and silence.seconds(pool.read("lease")) < LEASE_SECONDS:
         time.sleep(1)
     os._exit(1)
 
