@@ -25,7 +25,6 @@ RUNS, SEEDS = Path("runs/widths"), (1, 2, 3)
 MOBILE = "arch=mobilenetv3_large init=pretrained data.size=128"
 LEARNED = f"{MOBILE} budget.flops=32M"
 V3 = "arch=inception_v3 init=pretrained budget.flops=45M"
-MUON = "recipe.optimizer=muon recipe.learning_rate=0.005"
 SCRATCH = "arch=inception_mobile budget.flops=5M augment=light"
 LIBRARY_METHODS = "magnitude", "magnitude-even", "taylor", "taylor-even", "lamp", "bn_scale", "fpgm"
 
@@ -71,7 +70,7 @@ def _entrants(case: str, data: Sequence[str]) -> Iterator[tuple[str, list[Result
         best = max(tried, key=lambda method: tried[method]["val_accuracy"])
         yield f"torch-pruning, {best}", library(best, seconds, SEEDS)
     elif case == "v3":
-        yield "v3", ours(f"{V3} {MUON} recipe.epochs=22")
+        yield "v3", ours(f"{V3} recipe.epochs=24")
     elif case == "latency":
         whole = ours(MOBILE)
         limit = min(result["latency_ms"] for result in whole) / 2
