@@ -141,17 +141,22 @@ def test_a_branch_leaves_at_its_budget_and_is_the_same_with_or_without_the_trunk
         assert 0.95 <= cost(tree).flops / offshoot.narrowing.leave_at <= 1
 
 
-def test_a_limit_on_latency_is_met_by_measurement_although_no_model_fits():
+@pytest.mark.parametrize("slowness", [1, 3])
+def test_a_limit_on_latency_is_met_by_measurement_although_no_model_fits(slowness):
+    """Also if the machine is this many times slower, from its third timing on."""
+
     def milliseconds(tree):
         flops, params = cost(tree)
         return 0.05 + (flops / FLOPS) ** 0.7 + (params / cost(START).params) ** 2
 
-    limit = milliseconds(START) / 3
+    def meter(trees):
+        factor = next(factors, slowness)
+        return [factor * milliseconds(tree) for tree in trees]
+
+    factors, limit = iter([1, 1]), milliseconds(START) / 3
     job = job_for(Narrowing("learned", latency_ms=limit), steps=8)
     network = initialized(START, "random")
-    training = Training(
-        job, network, noise(16, 3), torch.float32, lambda ts: [*map(milliseconds, ts)]
-    )
+    training = Training(job, network, noise(16, 3), torch.float32, meter)
     while not training.is_done:
         training.advance()
     assert 0.95 <= milliseconds(training.network.tree) / limit <= 1

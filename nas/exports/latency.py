@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -68,6 +68,7 @@ def _round(call: Callable[[], object]) -> list[float]:
     return np.diff(ticks).tolist()
 
 
+@lru_cache(maxsize=2)  # a narrowing times its start beside each network on the way
 def _prepare(architecture: AnyArchitecture) -> Callable[[], object]:
     """A call that runs the network's graph, with made-up weights, on one image."""
     with torch.random.fork_rng(devices=[]):

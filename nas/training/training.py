@@ -10,7 +10,7 @@ from nas.network.plain import Network
 from nas.training.checkpoints import Checkpoint
 from nas.training.graphs import GraphedStep
 from nas.training.job import Job
-from nas.training.narrowing.latency import LatencyModel, Meter
+from nas.training.narrowing.latency import LatencyModel, Meter, SteadyMeter
 from nas.training.narrowing.narrower import Narrower
 from nas.training.narrowing.schedule import COOL_DOWN, Stop
 from nas.training.narrowing.weights import carried_over
@@ -79,7 +79,7 @@ class Training:
         assert narrowing is not None and isinstance(tree, Architecture)
         self.origins = self.origins or [layer.path for layer in Channels(tree).layers]
         if narrowing.latency_ms:
-            rates = saved.latency_rates if saved else []
+            meter, rates = SteadyMeter(meter, tree), saved.latency_rates if saved else []
             if not rates and rank() == 0:
                 rates = LatencyModel.fit(meter, tree).rates
             self._latency = LatencyModel(meter, from_first(rates))

@@ -18,6 +18,21 @@ Meter = Callable[[Sequence[Architecture]], list[float]]
 _SAMPLES = 24
 
 
+class SteadyMeter:
+    """Times networks beside one reference, and gives their times as when that ran fastest.
+
+    A shared machine has spells at half its speed, and what is removed in one never comes back.
+    """
+
+    def __init__(self, meter: Meter, reference: Architecture) -> None:
+        self._meter, self._reference, self._fastest = meter, reference, math.inf
+
+    def __call__(self, trees: Sequence[Architecture]) -> list[float]:
+        now, *times = self._meter([self._reference, *trees])
+        self._fastest = min(self._fastest, now)
+        return [time * self._fastest / now for time in times]
+
+
 @dataclass(frozen=True)
 class LatencyModel:
     """A layer takes a fixed time for each unit of each of its `_features`."""
