@@ -11,7 +11,6 @@ from nas.run.progress import Phase, Progress, Speed
 from nas.run.setup import Setup
 from nas.training.job import DIVERGED, SCRATCH, Job, Outcome, Trained
 from nas.training.store import Store
-from search_spaces import cost
 
 
 class Workers(Protocol):
@@ -97,7 +96,7 @@ class Executor(JobRunner):
         self._ended: list[tuple[Job, Outcome]] = []
         self._unavailable: dict[str, str] = {}
         """Why a start's weights could not be had, by their name."""
-        self.progress = Progress(Speed(setup.dataset, len(setup.workplace.devices), 1, None))
+        self.progress = Progress(Speed(setup))
 
     @property
     def hardware(self) -> str:
@@ -106,9 +105,8 @@ class Executor(JobRunner):
     def prepare(self, typical: Job) -> None:
         """Call first, with a job like those to come. Its start is fetched, and its speed timed."""
         self._fetch(typical, self._setup.weights)
-        speed, flops = self._workers.images_per_second(typical), cost(typical.architecture).flops
-        workers = len(self._setup.workplace.devices)
-        self.progress = Progress(Speed(self._setup.dataset, workers, flops, speed))
+        if speed := self._workers.images_per_second(typical):
+            self.progress = Progress(Speed(self._setup, (typical, speed)))
 
     def expect(self, label: str, jobs: Iterable[Job] | None, minutes: float | None = None) -> Phase:
         """A phase to come, which ends when these jobs have, or after `minutes`. None is endless."""

@@ -6,12 +6,11 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from nas.data.dataset import Dataset
-from nas.training.job import Job
+from nas.run.setup import Setup
+from nas.training.job import Design, Job
 
 _SCORING_COST = 0.3  # of an image, relative to training on it
-_FIXED_SHARE = 0.35  # of the time of a step, which a network of no FLOPs would still take
-_SETUP_SECONDS = 0.3
+_SETUP_SECONDS, _SETUP_IMAGES = 0.3, 100  # of a training and of each stop; the latter if untimed
 _PRIOR_SECONDS = 10  # how much the first estimate of speed counts against what is measured later
 _FEWEST_SECONDS = 3  # of measurements, before any estimate
 _LOG_INTERVAL, _LIVE_INTERVAL = 20, 0.5
@@ -19,17 +18,21 @@ _WIDTH = 78
 
 
 class Speed:
-    """Turns jobs into work, counted in training images, and work into seconds."""
+    """Turns jobs into work, counted in FLOPs, and work into seconds."""
 
-    def __init__(
-        self, dataset: Dataset, workers: int, flops: int, images_per_second: float | None
-    ) -> None:
-        """`images_per_second` is that of all workers on a network of `flops`, if it is known."""
-        self._val, self._test = (len(dataset.split(name).labels) for name in ("val", "test"))
-        self._workers, self._flops = workers, flops
-        self._setup_images = _SETUP_SECONDS * (images_per_second or 0) / workers
-        self._seconds = _PRIOR_SECONDS if images_per_second else 0.0
-        self._work_done = self._seconds * (images_per_second or 0)
+    def __init__(self, setup: Setup, timed: tuple[Job, float] | None = None) -> None:
+        """`timed` is a job, with the images a second that all workers together would train."""
+        splits = (setup.dataset.split(name) for name in ("val", "test"))
+        self._val, self._test = (len(split.labels) for split in splits)
+        self._workers = len(setup.workplace.devices)
+        self._overhead = setup.defaults.step_overhead / setup.recipe.batch_size
+        self._setup_images, self._seconds, self._work_done = float(_SETUP_IMAGES), 0.0, 0.0
+        if timed:
+            job, images_per_second = timed
+            self._setup_images = _SETUP_SECONDS * images_per_second / self._workers
+            self._seconds = _PRIOR_SECONDS
+            one_image = self._of_an_image(Design(job.architecture))
+            self._work_done = _PRIOR_SECONDS * images_per_second * one_image
 
     @property
     def is_known(self) -> bool:
@@ -37,11 +40,13 @@ class Speed:
 
     def work(self, job: Job, share: float | None = None) -> float:
         """That of a job with its set-up and scoring, or that of the first `share` of its steps."""
+        design = job.design
         if share is not None:
-            return share * job.images * self._weight(job.design.mean_flops(share))
+            images = share * job.images + self._setup_images * job.stops_within(share)
+            return images * self._of_an_image(design, share)
         scored = self._val + (self._test if job.test else 0)
-        handled = job.images + self._setup_images + _SCORING_COST * scored
-        return handled * self._weight(job.design.mean_flops())
+        images = job.images + self._setup_images * (1 + job.stops_within(1))
+        return (images + _SCORING_COST * scored) * self._of_an_image(design)
 
     def seconds_for(self, work: float) -> float:
         return work * self._seconds / self._work_done if self.is_known else 0.0
@@ -51,8 +56,8 @@ class Speed:
         self._work_done += work
         self._seconds += seconds / self._workers
 
-    def _weight(self, flops: float) -> float:
-        return _FIXED_SHARE + (1 - _FIXED_SHARE) * flops / self._flops
+    def _of_an_image(self, design: Design, share: float = 1) -> float:
+        return design.mean_flops(share) + self._overhead
 
 
 @dataclass

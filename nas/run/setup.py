@@ -36,11 +36,13 @@ class Defaults:
     largest_size: int
     flops_per_pixel: int
     compared_octaves: int
+    step_overhead: float
+    """For estimates: the FLOPs that take as long as a training step of a network without any."""
 
 
 _DEFAULTS = {
-    "cpu": Defaults(64, 10_000, compared_octaves=1),
-    "gpu": Defaults(128, 50_000, compared_octaves=3),
+    "cpu": Defaults(64, 10_000, compared_octaves=1, step_overhead=6e8),
+    "gpu": Defaults(128, 50_000, compared_octaves=3, step_overhead=4e9),
 }
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from bisect import bisect
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from statistics import fmean
@@ -83,6 +84,17 @@ class Job:
     @property
     def steps(self) -> int:
         return -(-self.images // self.recipe.batch_size)
+
+    def stops_within(self, share: float) -> int:
+        """About how often it is narrowed in this first share of its steps."""
+        return bisect(self._stop_steps, share * self.steps)
+
+    @cached_property
+    def _stop_steps(self) -> list[int]:
+        if self.narrowing is None:
+            return []
+        start, end = cost(self.architecture).flops, Narrowing("even", self.design.flops)
+        return [stop.step for stop in stops(end, {"flops": start}, self.steps)]
 
     @property
     def offshoots(self) -> list[Self]:
