@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from nas.durations import format_duration
 from nas.run.setup import Setup
 from nas.training.job import Design, Job
 
@@ -153,9 +154,3 @@ class Progress:
         if self._current:
             self._current.work_left = max(0, self._current.work_left - work)
         self._advanced = time.monotonic()
-
-
-def format_duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

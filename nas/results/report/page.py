@@ -8,11 +8,11 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from nas.durations import format_duration
 from nas.results import commands, tables
 from nas.results.colours import colour
 from nas.results.report.charts import Chart, Scale
 from nas.results.statistics import seed_mean
-from nas.run.progress import format_duration
 from nas.run.records import NetworkRecord, SearchResults, TrainResults
 from nas.training.store import Store
 from search_spaces import Architecture
