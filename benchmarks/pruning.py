@@ -36,8 +36,10 @@ IMPORTANCES = {
     "bn_scale": torch_pruning.importance.BNScaleImportance,
     "fpgm": torch_pruning.importance.FPGMImportance,
 }
-"""A method is one of these, with `-even` for one share of every layer, or else ranked globally."""
+"""A method is one of these, and any of: `-even` for one share of every layer, not a global ranking;
+`-once` for a single stop; `-slow` for a third of the learning rate."""
 TICKS = 1000  # of the clock, for the schedule of stops
+TAYLOR_BATCHES = 4
 
 
 def main() -> None:
@@ -72,12 +74,13 @@ def _train(
     model: nn.Module, method: str, seconds: float, settings: TrainSettings, train: Split
 ) -> int:
     recipe, size = settings.recipe, train.size
-    name, _, even = method.partition("-")
+    name, *variants = method.split("-")
+    rate = recipe.learning_rate / (3 if "slow" in variants else 1)
     pruner = torch_pruning.pruner.BasePruner(
         model.eval(),
         torch.zeros(2, 3, size, size),
         IMPORTANCES[name](),
-        global_pruning=not even,
+        global_pruning="even" not in variants,
         pruning_ratio=0.95,
         max_pruning_ratio=0.95,
         iterative_steps=190,
@@ -85,9 +88,18 @@ def _train(
     )
     ahead = stops(Narrowing("even", settings.budget.flops), {"flops": _flops(model, size)}, TICKS)
     ahead = ahead[1::2]  # each stop costs the optimizer its state
+    if "once" in variants:
+        ahead = [ahead[-1]._replace(step=round(recipe.warmup * TICKS))]
     augmentation, optimizer = ImageNet.usual_augmentation, None
     feed = Feed(train, augmentation, recipe.batch_size, settings.seed, crop_side=size * 7 // 8)
     step, done = 0, 0.0
+
+    def add_gradients(position: int) -> None:
+        feed.load(position)
+        images, labels = feed.batch(torch.tensor([position]))
+        smoothing = recipe.label_smoothing
+        functional.cross_entropy(model(images), labels, label_smoothing=smoothing).backward()
+
     while done < 1:
         if optimizer is None:
             model.to(memory_format=torch.channels_last).train()
@@ -96,16 +108,15 @@ def _train(
             )
         start = time.process_time()
         share = min((done + 1e-3) / recipe.warmup, (1 - done) / (1 - recipe.warmup))
-        optimizer.param_groups[0]["lr"] = share * recipe.learning_rate
-        feed.load(step)
-        images, labels = feed.batch(torch.tensor([step]))
+        optimizer.param_groups[0]["lr"] = share * rate
         optimizer.zero_grad()
-        smoothing = recipe.label_smoothing
-        functional.cross_entropy(model(images), labels, label_smoothing=smoothing).backward()
+        add_gradients(step)
         optimizer.step()
         step, done = step + 1, done + (time.process_time() - start) / seconds
         if ahead and done * TICKS >= ahead[0].step:
             limit, optimizer = ahead.pop(0).limits["flops"], None
+            for ahead_by in range(TAYLOR_BATCHES if name == "taylor" else 0):
+                add_gradients(step + ahead_by)
             while _flops(model, size) > limit and pruner.current_step < pruner.iterative_steps:
                 pruner.step()
     return step * recipe.batch_size

@@ -66,8 +66,12 @@ def _entrants(case: str, data: Sequence[str]) -> Iterator[tuple[str, list[Result
         def library(method: str, seconds: int, seeds: Sequence[int]) -> list[Result]:
             return _on_seeds([method, str(seconds), *LEARNED.split(), *data], seeds, None)
 
-        tried = {method: library(method, seconds // 3, [0])[0] for method in LIBRARY_METHODS}
-        best = max(tried, key=lambda method: tried[method]["val_accuracy"])
+        def best_of(methods: Sequence[str]) -> str:
+            return max(methods, key=lambda m: library(m, seconds // 3, [0])[0]["val_accuracy"])
+
+        best = best_of(LIBRARY_METHODS)
+        for variant in ("once", "slow"):
+            best = best_of([best, f"{best}-{variant}"])
         yield f"torch-pruning, {best}", library(best, seconds, SEEDS)
     elif case == "v3":
         yield "v3", ours(f"{V3} recipe.epochs=24")
