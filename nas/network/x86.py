@@ -15,6 +15,9 @@ from nas.network.plain import ACTIVATIONS
 from search_spaces.nodes import Activation, Conv, Depthwise, Pool
 from search_spaces.rewriting import useful_kernel
 
+_ONEDNN_BATCH = 16  # on one thread, torch keeps a 1x1 convolution of fewer images from oneDNN
+_MANY_CELLS = 1024
+
 
 @dataclass(frozen=True)
 class Compiled(Layout):
@@ -22,7 +25,7 @@ class Compiled(Layout):
 
     def convolve(self, x: Tensor, kernel: Tensor, node: Conv) -> Tensor:
         if kernel.shape[1] == kernel.shape[2] == node.stride == 1:
-            return functional.linear(x.movedim(1, -1), kernel.flatten(1)).movedim(-1, 1)
+            return _mixed(x.movedim(1, -1), kernel).movedim(-1, 1)
         return super().convolve(x, kernel, node)
 
     def conv2d(
@@ -122,6 +125,19 @@ class BatchInner(Compiled):
             above = 0
         cube = kernel.unsqueeze(3).movedim(-1, 1)
         return functional.conv3d(x, cube, None, (stride, stride, 1), (above, beside, 0))
+
+
+def _mixed(cells: Tensor, kernel: Tensor) -> Tensor:
+    """A 1x1 convolution of cells that have their channels last.
+
+    Torch gives a product in fp32 to MKL, which on AMD takes a third longer than oneDNN does.
+    """
+    count = cells.shape[:-1].numel()
+    if cells.dtype != torch.float32 or count < _MANY_CELLS or count % _ONEDNN_BATCH:
+        return functional.linear(cells, kernel.flatten(1))
+    images = cells.reshape(_ONEDNN_BATCH, 1, -1, cells.shape[-1]).movedim(-1, 1)
+    mixed = torch.conv2d(images, kernel.movedim(-1, 1))
+    return mixed.movedim(1, -1).contiguous().view(*cells.shape[:-1], -1)
 
 
 def _by_image(x: Tensor) -> Tensor:
