@@ -81,8 +81,8 @@ def _entrants(case: str, data: Sequence[str]) -> Iterator[tuple[str, list[Result
         yield f"within {limit:.3f} ms", ours(f"{MOBILE} budget.latency_ms={limit:.3f}")
         yield "as published", whole
     elif case == "exit":
-        yield "left on the way", ours(f"{LEARNED} budget.also=[48M]", "48M")
-        yield "trained for it", ours(f"{MOBILE} budget.flops=48M")
+        yield "left on the way", ours(f"{MOBILE} budget.flops=16M budget.also=[32M]", "32M")
+        yield "trained for it", ours(LEARNED)
     elif case in ("scratch2", "scratch10"):
         options = f"{SCRATCH} recipe.epochs={case.removeprefix('scratch')}"
         yield "learned", ours(f"{options} widths=learned")
