@@ -1,5 +1,5 @@
 # Each target sets up .venv first, if needed.  Example: make search ARGS="budget.flops=20M"
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 SPACE ?= inception_v3
 BIN := .venv/bin
 
@@ -22,9 +22,9 @@ gpu: .venv/.installed
 	$(BIN)/python -m pytest tests/test_cuda_graphs.py
 	$(BIN)/python benchmarks/throughput.py --device cuda
 
-.venv/.installed: pyproject.toml
+.venv/.installed: pyproject.toml .python-version
 	@echo "Setting up .venv; the first time, torch takes a few minutes."
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: make PYTHON=python3.12 ...")'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 14) or sys.exit("Python 3.14 is needed: make PYTHON=/path/to/python3.14 ...")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@

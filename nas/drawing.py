@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def drawing(path: Path, inches: tuple[float, float]) -> Iterator["Figure"]:
+def drawing(path: Path, inches: tuple[float, float]) -> Iterator[Figure]:
     """A figure that is saved when the block ends. Users' dollar signs stay text."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure

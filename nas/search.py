@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from nas.results.opened import OpenedRun
 
 
-def find(*arguments: str, **options: Any) -> "OpenedRun":
+def find(*arguments: str, **options: Any) -> OpenedRun:
     """Search a space, compare the best network with its baselines, and export the front.
 
     The options are those of `python -m nas.search`, as keywords or as `"name=value"`. A dictionary

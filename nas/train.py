@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from nas.results.opened import OpenedRun
 
 
-def fit(*arguments: str, **options: Any) -> "OpenedRun":
+def fit(*arguments: str, **options: Any) -> OpenedRun:
     """Train one network, test it and export it.
 
     The options are those of `python -m nas.train`, given as for `nas.find`.

@@ -1,7 +1,5 @@
 """What describes a network, with its JSON form and fingerprint: a tree, or a model of timm's."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Callable

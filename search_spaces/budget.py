@@ -124,7 +124,7 @@ def parse_amount(value: object) -> int:
     unit = next((size for name, size in _UNITS.items() if text[-1:].upper() == name.upper()), 1)
     try:
         amount = int(Decimal(text if unit == 1 else text[:-1]) * unit)
-    except (InvalidOperation, ValueError, OverflowError):
+    except InvalidOperation, ValueError, OverflowError:
         amount = 0
     if amount < 1:
         raise ValueError("write a positive amount such as 20M, 0.5G or 2e7")

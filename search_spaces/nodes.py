@@ -4,8 +4,6 @@ A *layer* is a leaf, and a *fork* holds chains of further nodes. A new kind of l
 here and a module in `nas/network/plain.py`. One FLOP is one multiply-add.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -212,7 +210,9 @@ class Fork(Node):
         return [shape] * len(self.chains)
 
     def measure(self, shape: Shape) -> Measure:
-        ends, flops, params = zip(*map(measure, self.chains, self.inputs(shape)), strict=True)
+        ends, flops, params = zip(
+            *map(measure, self.chains, self.inputs(shape), strict=True), strict=True
+        )
         return Measure(self.output(shape, ends), sum(flops), sum(params))
 
 

@@ -128,7 +128,9 @@ def _ending_on(chain: Chain, channels: int) -> Chain:
         if isinstance(node, Conv):
             node = replace(node, channels=channels)
         elif isinstance(node, Concat | Shares) and (widths := _last_widths(node)):
-            node = node.with_chains(list(map(_ending_on, node.chains, apportion(channels, widths))))
+            node = node.with_chains(
+                list(map(_ending_on, node.chains, apportion(channels, widths), strict=True))
+            )
         else:
             continue
         return (*chain[:index], node, *chain[index + 1 :])
@@ -174,7 +176,9 @@ def _rewritten(architecture: Architecture, change: Callable[[Node, Shape], Node]
                 nodes.append(change(node, shape))
                 shape = nodes[-1].measure(shape).shape
                 continue
-            chains, ends = zip(*map(rewrite, node.chains, node.inputs(shape)), strict=True)
+            chains, ends = zip(
+                *map(rewrite, node.chains, node.inputs(shape), strict=True), strict=True
+            )
             nodes.append(change(node.with_chains(chains), shape))
             if isinstance(node, Concat | Shares):  # the others keep the shape, once reconnected
                 shape = node.output(shape, ends)

@@ -1,7 +1,5 @@
 """A search space: a family and a range for each of its knobs."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Mapping
 from copy import deepcopy

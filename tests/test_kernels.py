@@ -120,7 +120,7 @@ def test_joining_and_parting_change_no_value(cases):
         whole = layout.join(list(map(layout.enter, pieces)))
         assert torch.equal(whole, layout.enter(torch.cat(pieces, 1)))
         parted = layout.part(whole, [piece.shape[1] for piece in pieces])
-        assert all(map(torch.equal, parted, map(layout.enter, pieces)))
+        assert all(map(torch.equal, parted, map(layout.enter, pieces), strict=True))
 
 
 @pytest.mark.skipif(

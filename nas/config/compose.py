@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import MISSING, fields, is_dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from nas.config.groups import GROUPS, Config, compose_groups, compose_one
 from nas.config.options import check_name, is_text, option_types, parse_value, set_option
@@ -11,8 +11,6 @@ from nas.config.settings import SearchSettings
 from nas.config.spaces import DEFAULT_SPACE, changed_space, written_space
 from nas.config.validation import validate
 from nas.errors import UserError, without_passwords
-
-T = TypeVar("T")
 
 CONFIG_DIR = "--config-dir"
 REMOVED = {
@@ -22,7 +20,7 @@ REMOVED = {
 """The options that a release had, each with its upgrade step."""
 
 
-def read_settings(
+def read_settings[T](
     kind: type[T],
     arguments: Sequence[str],
     stored: Config | None = None,

@@ -1,15 +1,13 @@
 """From plain values to typed settings, or to one line that says what is wrong."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from nas.errors import UserError
 
-T = TypeVar("T")
 
-
-def validate(kind: type[T], config: dict[str, Any]) -> T:
+def validate[T](kind: type[T], config: dict[str, Any]) -> T:
     # Pydantic takes no config for a bare dataclass, so it is wrapped.
     rules = ConfigDict(allow_inf_nan=False)
     adapter = TypeAdapter(tuple[kind], config=rules)  # type: ignore[valid-type]

@@ -178,4 +178,4 @@ def _distance(one: NDArray[np.float32] | None, other: NDArray[np.float32] | None
     if one is None or other is None:
         return 1
     blurred = np.stack([one, other]).reshape(2, 12, _SIDE // 12, 12, -1).mean((2, 4)).reshape(2, -1)
-    return 1 - float(np.corrcoef(blurred)[0, 1]) if blurred.std(1).all() else 1
+    return 1 - float(np.corrcoef(*blurred)[0, 1]) if blurred.std(1).all() else 1

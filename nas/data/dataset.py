@@ -1,7 +1,5 @@
 """Decoded, split images, in a folder that every worker maps into memory."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import mmap
@@ -24,7 +22,6 @@ PIXELS = "pixels"
 """The file of raw bytes, which lies beside the folders of all data sets split from it."""
 SPLITS_TABLE = "splits.csv"
 _TEST_GROUPS = "test_groups.npy"
-_MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # named from Python 3.13 on
 
 
 class Images(NamedTuple):
@@ -116,7 +113,7 @@ def map_pixels(path: Path, shape: Sequence[int]) -> NDArray[np.uint8]:
         if sys.platform == "linux":
             try:
                 # Without NORESERVE, Linux refuses such a mapping if it is larger than memory.
-                mapped = mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE | _MAP_NORESERVE)
+                mapped = mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE | mmap.MAP_NORESERVE)
             except OSError:  # as it does in any case where overcommitting is forbidden
                 mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         else:

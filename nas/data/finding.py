@@ -84,7 +84,7 @@ def stamps(paths: list[Any]) -> list[tuple[int, ...]]:
             status = os.stat(path)  # noqa: PTH116 (pathlib would double the time)
             # The mode counts, because a change of permissions can make an image readable.
             found.append((status.st_size, status.st_mtime_ns, status.st_mode))
-        except (OSError, ValueError):
+        except OSError, ValueError:
             found.append(())
     return found
 

@@ -135,7 +135,7 @@ def list_shards(shards: Shards, settings: DataSettings) -> Found:
         by_column, of_splits = read_splits(rest, labels, settings, names.__getitem__)
         splits, used = by_column or splits, used + of_splits
     unused = {name: cells for name, cells in unused.items() if name not in used}
-    found.entries = list(map(Entry, names, labels, splits, groups, pictures))
+    found.entries = list(map(Entry, names, labels, splits, groups, pictures, strict=True))
     found.columns = unused | ({group: groups} if group else {})
     if not classes:
         found.typed_at = {own: name for name, own in zip(names, labels, strict=True) if own}

@@ -44,7 +44,7 @@ class TableRows:
     def where(self, row: int) -> str:
         return f"{self.tables[row]}, line {self.lines[row]}"
 
-    def extend(self, more: "TableRows") -> None:
+    def extend(self, more: TableRows) -> None:
         before, added = len(self.names), len(more.names)
         for name in self.columns | more.columns:
             cells = self.columns.setdefault(name, [""] * before)

@@ -1,7 +1,5 @@
 """From a picture to a network's input: the same code for training and for exported models."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any

@@ -128,7 +128,7 @@ def _is_damaged(entry: Path) -> bool:
             splits = map(opened(folder)[0].split, SPLITS)
             if any(rows.max(initial=0) >= len(pixels) for pixels, rows, _ in splits):
                 return True
-    except (ValueError, EOFError, FileNotFoundError):
+    except ValueError, EOFError, FileNotFoundError:
         return True
     return False
 

@@ -169,7 +169,7 @@ def _metadata_if_held(folder: Path, files: Mapping[str, bytes]) -> dict[str, Any
     try:
         stored = json.loads((folder / METADATA).read_bytes())
         same = all((folder / name).read_bytes() == content for name, content in files.items())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return {}
     return stored if same else {}
 

@@ -102,7 +102,7 @@ class _Writer:
                 inputs = [x] * len(branches)
                 if widths:
                     inputs = self._add("Split", (x, torch.tensor(widths)), len(widths), {"axis": 1})
-                return self.add("Concat", *map(self.chain, branches, inputs), axis=1)
+                return self.add("Concat", *map(self.chain, branches, inputs, strict=True), axis=1)
             case Sum(body):
                 return self.add("Add", self.chain(body, x), x)
             case Product(body):

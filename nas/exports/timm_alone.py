@@ -34,7 +34,7 @@ def with_timms_names(architecture: TimmModel, ours: Mapping[str, Tensor]) -> dic
                 theirs[name] = ours[_in_our_head(name)].view_as(blank).clone()
         model.load_state_dict(theirs)
         Reference(network).check("timm's model", nn.Sequential(network.resized, model.eval()))
-    except (KeyError, RuntimeError, MismatchError):
+    except KeyError, RuntimeError, MismatchError:
         return dict(ours)
     return theirs
 

@@ -8,8 +8,6 @@ The rewrites are exact:
 A module that no rule here knows stays as it is, in a `Plain` layer.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -138,7 +136,9 @@ class _Folder:
             case plain.GainLayer:
                 return [self._scaling(module.weight)]
             case plain.Branches | plain.Shares:
-                branches = list(map(self.chain, node.chains, module, node.inputs(shape)))
+                branches = list(
+                    map(self.chain, node.chains, module, node.inputs(shape), strict=True)
+                )
                 widths = module.widths if isinstance(module, plain.Shares) else None
                 return branches[0] if len(branches) == 1 else [Join(branches, widths)]
             case plain.Shortcut:

@@ -260,7 +260,7 @@ def _fork(
     passing: Sequence[int],
     x: Tensor,
 ) -> Tensor:
-    return layout.join(list(map(_run, bodies, hand_out(x))), passing)
+    return layout.join(list(map(_run, bodies, hand_out(x), strict=True)), passing)
 
 
 def _empty(bodies: Sequence[Sequence[Operation]]) -> list[int]:

@@ -7,7 +7,7 @@ import copy
 import math
 from collections import OrderedDict, defaultdict
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,10 +18,8 @@ from nas.network.plain import ACTIVATIONS, GlobalPoolLayer, Network, PoolLayer
 from search_spaces import TimmModel
 from search_spaces.nodes import Activation, Conv, GlobalPool, Pool
 
-AnyNetwork = TypeVar("AnyNetwork", bound=Network)
 
-
-def for_inference(model: AnyNetwork) -> AnyNetwork:
+def for_inference[AnyNetwork: Network](model: AnyNetwork) -> AnyNetwork:
     """A faster copy that computes what the model does in eval mode, and cannot be trained.
 
     A timm model is only copied.

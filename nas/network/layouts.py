@@ -38,7 +38,7 @@ class Layout:
     memory_format: torch.memory_format = torch.channels_last
 
     @property
-    def for_images(self) -> "Layout":
+    def for_images(self) -> Layout:
         """The layout inside `as_images`."""
         return self
 

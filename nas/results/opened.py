@@ -32,7 +32,7 @@ class TrainedNetwork(NetworkRecord):
     trial: int | None = None
     knobs: dict[str, Any] = field(default_factory=dict)
 
-    def load(self) -> "Classifier":
+    def load(self) -> Classifier:
         """The module, on the CPU and in eval mode."""
         from nas.exports.folder import load
 
@@ -97,7 +97,7 @@ class OpenedRun:
         return self.results.verdicts if isinstance(self.results, SearchResults) else []
 
     @cached_property
-    def study(self) -> "Study | None":
+    def study(self) -> Study | None:
         """A copy of the search's Optuna study, whose changes do not reach the run."""
         from nas.run.storage import copy_of_study
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict, fields, is_dataclass, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 
@@ -17,8 +17,6 @@ from nas.data.augmentation import Augmentation
 from nas.errors import UserError, without_passwords
 from nas.files import write_whole
 from nas.run.migration import WAS_CUT, is_earlier_union, upgraded_config
-
-S = TypeVar("S", bound=Settings)
 
 FORMAT = 1
 PRIVATE = ("command_line", "started_in")
@@ -87,7 +85,7 @@ def read_config(run: Path, kind: type[Settings]) -> Config | None:
     return config | to_config(validate(kind, config), config["data"]["fingerprint"])
 
 
-def located(settings: S, name: str) -> S:
+def located[S: Settings](settings: S, name: str) -> S:
     """With a folder, whose name starts with `name` if none was given.
 
     A run that continues there keeps its automatic values, whatever this machine would choose.
@@ -117,7 +115,7 @@ def new_folder(name: str) -> Path:
     return run
 
 
-def _as_chosen_before(settings: S, stored: Config) -> S:
+def _as_chosen_before[S: Settings](settings: S, stored: Config) -> S:
     chosen: Config = {}
     for name, value in vars(settings).items():
         if name in _INCIDENTAL:

@@ -65,7 +65,7 @@ class Speed:
 class Phase:
     """A stretch of a command under one label. Enter it while its jobs run."""
 
-    progress: "Progress"
+    progress: Progress
     label: str
     work_left: float
     most_seconds: float = math.inf

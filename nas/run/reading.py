@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -13,8 +13,6 @@ from nas.run.config import PRIVATE, raw_config
 from nas.run.folder import COMPARISONS, EARLIER, JOURNAL, PROGRESS, RESULTS
 from nas.run.migration import upgraded_results
 from nas.run.records import FORMAT, EarlierResults, LaterComparison, SearchResults, TrainResults
-
-T = TypeVar("T")
 
 
 def run_path(option: str) -> Path:
@@ -28,7 +26,7 @@ def read_results(run: Path, *, finished: bool = False) -> SearchResults:
     for name in [RESULTS] if finished else [PROGRESS, RESULTS]:
         try:
             return with_context(read_record(SearchResults, run / name), run)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             continue
     if (run / JOURNAL).exists() or (run / PROGRESS).exists():
         raise UserError(f"the search in {run} has not come that far; wait for it, or continue it")
@@ -63,7 +61,7 @@ def earlier_results(run: Path) -> list[EarlierResults]:
     return sorted(kept, key=lambda earlier: earlier.trials)
 
 
-def read_record(kind: type[T], path: Path) -> T:
+def read_record[T](kind: type[T], path: Path) -> T:
     try:
         written = json.loads(path.read_bytes())
         if written["format"] != FORMAT:
@@ -71,7 +69,7 @@ def read_record(kind: type[T], path: Path) -> T:
         if kind is SearchResults and "command" in written:
             raise ValueError(f"it is from nas.{written['command']}")
         return _adapter(kind).validate_python(upgraded_results(written))
-    except (json.JSONDecodeError, UnicodeDecodeError):
+    except json.JSONDecodeError, UnicodeDecodeError:
         advice = "continue the run to make it again"
         if EARLIER in path.parts[-3:-2]:
             advice = "restore it, or move its folder away"

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from nas.config.compose import read_settings, split_options
 from nas.config.groups import Config
@@ -16,8 +16,6 @@ from nas.run.config import raw_config, read_config, storage_url
 from nas.run.images import PLACES, from_here
 from nas.run.inheritance import kept_arguments
 from nas.run.migration import WAS_CUT
-
-S = TypeVar("S", bound=Settings)
 
 _WHERE = ("device", "workers")
 _WHERE_ELSE = ("launcher", "checkpoint_minutes", "hang_minutes")
@@ -30,7 +28,9 @@ _COMPARABLE = (
 """The options and groups of options that `nas.compare` takes."""
 
 
-def requested(kind: type[S], arguments: Sequence[str], keywords: Mapping[str, Any]) -> S:
+def requested[S: Settings](
+    kind: type[S], arguments: Sequence[str], keywords: Mapping[str, Any]
+) -> S:
     """The settings of a command that trains.
 
     Given a run's folder but not its `space` or `arch`, they are that run's, but for what is given.

@@ -36,7 +36,7 @@ def stored_design(store: Store, trial: TrialRecord | Mapping[str, Any]) -> Desig
     return Design(store.architecture(about["fingerprint"]))
 
 
-def trial_records(study: "Study") -> list[TrialRecord]:
+def trial_records(study: Study) -> list[TrialRecord]:
     """Those of the trials that have ended at least one training."""
     return [
         TrialRecord(

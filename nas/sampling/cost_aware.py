@@ -208,7 +208,9 @@ class CostAwareSampler(BaseSampler):
         return np.column_stack([_positions(knob, _values(knob, column)) for knob, column in knobs])
 
     def _params(self, positions: Array) -> list[dict[str, Any]]:
-        rows = zip(*map(_values, self._distributions.values(), positions.T), strict=True)
+        rows = zip(
+            *map(_values, self._distributions.values(), positions.T, strict=True), strict=True
+        )
         return [dict(zip(self._distributions, row, strict=True)) for row in rows]
 
     def _scale(self, costs: Array) -> Array:

@@ -39,7 +39,7 @@ class Inputs:
     """The other columns of their table."""
     notes: list[str] = field(default_factory=list)
 
-    def only(self, rows: Sequence[int]) -> "Inputs":
+    def only(self, rows: Sequence[int]) -> Inputs:
         def picked(cells: list[Any]) -> list[Any]:
             return [cells[row] for row in rows]
 

@@ -46,7 +46,7 @@ class Limits:
     def allow(self, architecture: AnyArchitecture) -> bool:
         return self.budget.allows(cost(architecture)) and self.is_fast_enough(architecture)
 
-    def times(self, factor: int) -> "Limits":
+    def times(self, factor: int) -> Limits:
         return replace(
             self,
             flops=self.flops and factor * self.flops,

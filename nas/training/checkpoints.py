@@ -38,7 +38,7 @@ class Checkpoint:
         write_whole(path, save(standalone(tensors), about))
 
     @staticmethod
-    def read(path: Path) -> "Checkpoint | None":
+    def read(path: Path) -> Checkpoint | None:
         """None if there is none, or only one that is not of this form."""
         if not path.exists():
             return None

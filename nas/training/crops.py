@@ -45,7 +45,7 @@ def _last_grid(network: AnyArchitecture, side: int) -> object:
                 images = torch.empty(1, network.channels, side, side)
                 return trunk.forward_features(images).shape  # type: ignore[operator]
         blocks = list(walk(replace(network, resize=side)))
-    except (ValueError, AssertionError, RuntimeError):
+    except ValueError, AssertionError, RuntimeError:
         return None
     pooled = (block.input for block in blocks if isinstance(block.node, GlobalPool))
     return next(pooled, blocks[-1].output)

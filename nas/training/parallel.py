@@ -4,14 +4,11 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TypeVar
 
 import torch
 from torch import Tensor, distributed
 
 from nas.errors import UserError
-
-T = TypeVar("T")
 
 # The other processes wait while the first one decodes the images, or scores and exports.
 _PATIENCE = timedelta(hours=24)
@@ -72,7 +69,7 @@ def anywhere(condition: bool) -> bool:
     return bool(count)
 
 
-def from_first(value: T) -> T:
+def from_first[T](value: T) -> T:
     """The first process's value, once that process has come this far."""
     values = [value]
     if world_size() > 1:

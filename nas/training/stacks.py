@@ -39,7 +39,7 @@ class CopiedStacks:
             flat.new_zeros(_shape(g), dtype=flat.dtype if _work(g) < _SMALL_PRODUCT else dtype)
             for g in groups
         ]
-        self.gains = list(map(_gains, groups, self.stacks))
+        self.gains = list(map(_gains, groups, self.stacks, strict=True))
         self._views = [matrix.view for group in groups for matrix in group]
         self._slots = _slots(groups, self.stacks)
 
@@ -59,7 +59,7 @@ class GatheredStacks:
         size = sum(math.prod(_shape(group)) for group in groups)
         self._flat, self._buffer = flat, flat.new_zeros(size, dtype=dtype)
         self.stacks = _stacks(self._buffer, groups)
-        self.gains = list(map(_gains, groups, self.stacks))
+        self.gains = list(map(_gains, groups, self.stacks, strict=True))
 
         # The same copies as on a CPU, made once, of positions in the place of values.
         targets = torch.arange(size)

@@ -32,7 +32,7 @@ class _Attempt:
     job: Job
     time_only: bool = False
     is_last: bool = False
-    alone_on: "_Slot | None" = None
+    alone_on: _Slot | None = None
 
 
 @dataclass(eq=False)

@@ -52,7 +52,7 @@ class SlurmLauncher:
         self._queued: set[str] = set()
         self._asked = -math.inf
 
-    def start(self, mailbox: Path) -> "SlurmJob":
+    def start(self, mailbox: Path) -> SlurmJob:
         import submitit
         from submitit.core.utils import FailedJobError
 
@@ -90,14 +90,14 @@ class SlurmLauncher:
         self._queued.add(job.job_id)
         return SlurmJob(job, self)
 
-    def stop(self, processes: list["SlurmJob"]) -> None:
+    def stop(self, processes: list[SlurmJob]) -> None:
         if self._settings.cluster == "local":
             for process in processes:
                 process.job.cancel(check=False)
         elif processes:
             subprocess.run(["scancel", "--quiet", *(p.job.job_id for p in processes)], check=False)
 
-    def holds(self, job: "Job[None]") -> bool:
+    def holds(self, job: Job[None]) -> bool:
         """Submitit would ask sacct, which many clusters lack, and at times only after minutes."""
         if self._settings.cluster == "local":
             return not job.done()
@@ -113,7 +113,7 @@ class SlurmLauncher:
 class SlurmJob:
     """A worker in Slurm's queue or on a node."""
 
-    def __init__(self, job: "Job[None]", launcher: SlurmLauncher) -> None:
+    def __init__(self, job: Job[None], launcher: SlurmLauncher) -> None:
         self.job, self._launcher = job, launcher
 
     def is_alive(self) -> bool:

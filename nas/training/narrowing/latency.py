@@ -41,7 +41,7 @@ class LatencyModel:
     rates: list[float]
 
     @staticmethod
-    def fit(meter: Meter, start: Architecture) -> "LatencyModel":
+    def fit(meter: Meter, start: Architecture) -> LatencyModel:
         """Time random narrowings of this network, to the least relative error."""
         from scipy.optimize import nnls
 

@@ -37,7 +37,7 @@ class Narrowing:
         return max(math.log2(start[name] / limit) for name, limit in self.limits.items())
 
     @property
-    def offshoots(self) -> list["Narrowing"]:
+    def offshoots(self) -> list[Narrowing]:
         """Those that leave this one on its way down, the dearest first."""
         exits = () if self.leave_at else sorted(self.exits, reverse=True)
         return [replace(self, leave_at=flops) for flops in exits]
