@@ -2,6 +2,8 @@
 
 import atexit
 import gc
+import os
+import sys
 from pathlib import Path
 
 import psutil
@@ -24,7 +26,15 @@ def collect_rarely() -> None:
     them again and again meanwhile, and once more at exit, which takes a third of a short command.
     """
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(_leave_uncollected)
+
+
+def _leave_uncollected() -> None:
+    gc.freeze()
+    # Triton, which torch imports, would now list all its objects as leaks. Only such last words of
+    # libraries are lost: the command's own errors have been printed.
+    sys.stderr.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def memory_bytes() -> int:

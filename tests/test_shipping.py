@@ -101,7 +101,9 @@ def test_a_table_is_labelled_as_torch_does_and_scored_as_scikit_learn_does(train
     for row in scores:
         part = column(rows, row["column"]) == row["value"] if row["column"] else slice(None)
         name = row["class"].removeprefix("'")
-        theirs = precision_recall_fscore_support(labels[part], answers[part], labels=[name])
+        theirs = precision_recall_fscore_support(
+            labels[part], answers[part], labels=[name], average=None
+        )
         ours = [float(row[key]) for key in ("precision", "recall", "images")]
         assert ours == pytest.approx(np.ravel(theirs)[[0, 1, 3]], abs=1e-4)
         wrong = (labels[part] == name) & (answers[part] != name)

@@ -82,6 +82,8 @@ class Server:
     def ServerFeaturesQuery(self, _):
         return {"serverInfo": {"features": []}}
 
+    ServerFeatures = ServerFeaturesQuery
+
     def UpsertSweep(self, v):
         project = self.project(v["projectName"])
         name = f"sweep{len(project.sweeps)}"
