@@ -75,7 +75,7 @@ def test_tallies_are_scikit_learns(seed):
     labels, answers = np.random.default_rng(seed).integers(6, size=(2, 14)).tolist()
     tallies = tally(Counter(zip(labels, answers, strict=True)), 6)
     precision, recall, _, _ = metrics.precision_recall_fscore_support(
-        labels, answers, labels=range(6), zero_division=np.nan
+        labels, answers, labels=range(6), average=None, zero_division=np.nan
     )
     ours = np.array([(own.precision, own.recall) for own in tallies], float)
     np.testing.assert_allclose(ours.T, [precision, recall])

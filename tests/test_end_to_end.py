@@ -6,9 +6,11 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
+from filelock import FileLock
 from helpers import PROJECT, command, settings_for
 from PIL import Image
 
@@ -21,8 +23,21 @@ from search_spaces import cost
 
 
 @pytest.fixture(scope="module")
-def smoke(tmp_path_factory):
-    source, site, elsewhere = map(tmp_path_factory.mktemp, ("source", "site", "elsewhere"))
+def smoke(tmp_path_factory, worker_id):
+    """One search serves all of the tests' processes."""
+    own = tmp_path_factory.getbasetemp()
+    home = (own if worker_id == "master" else own.parent) / "smoke"
+    with FileLock(home.with_suffix(".lock")):
+        if not home.exists():
+            install_and_search(home)
+    (run,) = (home / "elsewhere/runs").iterdir()
+    printed = SimpleNamespace(**json.loads((home / "printed.json").read_text()))
+    return run, json.loads((run / "results.json").read_text()), printed
+
+
+def install_and_search(home):
+    source, site, elsewhere = (home / name for name in ("source", "site", "elsewhere"))
+    elsewhere.mkdir(parents=True)
     for name in ("nas", "search_spaces", "conf"):
         shutil.copytree(PROJECT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):
@@ -46,8 +61,8 @@ def smoke(tmp_path_factory):
     )
     assert result.returncode == 0, result.stderr
     assert [path.name for path in elsewhere.iterdir()] == ["runs"]
-    (run,) = (elsewhere / "runs").iterdir()
-    return run, json.loads((run / "results.json").read_text()), result
+    printed = {"stdout": result.stdout, "stderr": result.stderr}
+    (home / "printed.json").write_text(json.dumps(printed))
 
 
 def test_the_user_sees_plan_progress_front_verdicts_and_files(smoke):
@@ -55,6 +70,7 @@ def test_the_user_sees_plan_progress_front_verdicts_and_files(smoke):
     assert result.stdout.startswith("Plan: fashion_subset")
     assert "to go" in result.stderr
     assert "Warning" not in result.stderr
+    assert "leaked" not in result.stderr
     for verdict in results["verdicts"]:
         lines = result.stdout.splitlines()
         (line,) = [line for line in lines if line.startswith(f"  {verdict['against']} ")]

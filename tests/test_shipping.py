@@ -115,7 +115,7 @@ def test_the_card_has_the_figures_of_the_test_split(trained, run):
     hits = column(rows, "prediction") == column(rows, "label")
     assert hits.mean() == pytest.approx(results_of(run)["exports"]["best"]["test_accuracy"])
     precision, recall, _, count = precision_recall_fscore_support(
-        column(rows, "label"), column(rows, "prediction")
+        column(rows, "label"), column(rows, "prediction"), average=None
     )
     card = (run / "export/best/README.md").read_text()
     assert f"| 0 | {count[0]} | {precision[0]:.1%} | {recall[0]:.1%} |" in card
