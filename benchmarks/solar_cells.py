@@ -14,7 +14,7 @@ def main() -> None:
         table = csv.writer(file)
         table.writerow(["path", "label", "type"])
         for line in (folder / "labels.csv").read_text().splitlines():
-            path, probability, kind = line.split()
+            path, probability, kind, *_ = line.split()
             table.writerow([path, "defect" if float(probability) >= 0.5 else "sound", kind])
 
 
