@@ -60,12 +60,12 @@ class Interval:
         low, high = self.low - margin, self.high + margin
         share = generator.random()
         value = low * (high / low) ** share if self.log else low + (high - low) * share
-        return self.nearest(round(value) if self.whole else value)
+        return self.nearest(value)
 
     def nearest(self, value: Any) -> Value:
         """Without a value, the middle."""
-        middle = (self.low + self.high) / 2
-        return min(max(middle if value is None else value, self.low), self.high)
+        value = (self.low + self.high) / 2 if value is None else value
+        return min(max(round(value) if self.whole else value, self.low), self.high)
 
 
 Range = Choice | Interval
