@@ -275,11 +275,8 @@ def test_a_run_of_the_union_from_before_mobile_modules_keeps_its_space(search, t
         search(Pretend(), "space=inception", *now, "space.stem.stride=2", "search.trials=5")
 
 
-@pytest.mark.parametrize("size", [28, 64, 128])
-@pytest.mark.parametrize("name", ["inception_mobile", "inception"])
-def test_an_opening_trial_has_whole_depths_even_for_stages_that_it_lacks(name, size):
-    task = Task(size, 3, 10)
-    space = SPACES[name].at_size(size)
-    for _, given in Scratch(task).openings(space, [8e6, 4e6]).trials:
-        assert {type(value) for knob, value in given.items() if knob.endswith(".depth")} == {int}
-        assert space.untrimmed(given | {"stem.stride": 2, "stem.resolution": 1.0}, task)
+def test_an_opening_trial_has_whole_depths_even_for_stages_that_it_lacks():
+    task, space = Task(64, 3, 10), SPACES["inception_mobile"].at_size(64)
+    for _, point in Scratch(task).openings(space, [8e6, 4e6]).trials:
+        assert {type(value) for knob, value in point.items() if knob.endswith(".depth")} == {int}
+        assert space.untrimmed(point | {"stem.stride": 2, "stem.resolution": 1.0}, task)

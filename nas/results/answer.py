@@ -172,13 +172,18 @@ def _verdicts(results: SearchResults) -> str:
     budget = results.budget.flops
     verdicts = [verdict for verdict in results.verdicts if verdict.budget == budget]
     clauses = [
-        f"{relation} {' and '.join(names)}"
+        f"{relation} {_in_words(names)}"
         for word, relation in _RELATIONS.items()
         if (names := [f"{v.against} ({points(v)})" for v in verdicts if v.verdict == word])
     ]
     if withheld := [row.against for row in results.withheld if row.budget == budget]:
         clauses.append(f"has no verdict against {' or '.join(withheld)}")
     return f"Trained on {training_length(results)}, the searched network {'; it '.join(clauses)}."
+
+
+def _in_words(names: list[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def best_export(
