@@ -16,7 +16,7 @@ Training
   recipe=fast|sgd|paper         Muon, SGD, or the papers' RMSProp with an auxiliary classifier
   recipe.epochs=10              the full training length; or recipe.images=100k
   recipe.dropout=0.2            likewise auxiliary=plain|bn, label_smoothing=0, batch_norm=false
-  profile=smoke                 every step, in under a minute
+  profile=smoke                 every step, in a minute or two
   run=runs/NAME                 the output folder; repeat the command to continue a stopped run
   seed=0
   device=auto|cpu|cuda|cuda:1|mps
