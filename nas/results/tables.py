@@ -29,7 +29,7 @@ def amount(count: int) -> str:
 
 def points(verdict: Gap) -> str:
     low, high = (100 * end for end in verdict.possible_interval)
-    return f"{100 * verdict.difference:+z.1f} [{low:+z.1f}, {high:+z.1f}]"
+    return f"{100 * verdict.difference:+z.1f} [{low:+.1f}, {high:+.1f}]"
 
 
 def margin(verdict: Gap) -> str:
